@@ -1,0 +1,122 @@
+"""Kernel classifiers."""
+
+from abc import ABCMeta, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+
+from margent.estimators.base import KernelEstimator
+from margent.estimators.inputs import Labels, checked_column, checked_weights
+from margent.kernels.callable_gram import length
+from margent.kernels.gram import Floats
+from margent.kernels.kernel import KernelFunction
+from margent.machines import voting
+from margent.machines.formulations import Formulation, SoftMargin
+from margent.machines.schemes import OneVsOne, OneVsRest
+
+
+class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
+    class_weight: dict | str | None
+    decision_function_shape: str
+    break_ties: bool
+    multi_class: str
+
+    @abstractmethod
+    def _formulation(self) -> Formulation: ...
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            For a precomputed kernel, of shape (n_samples, n_samples).
+        y : array-like of shape (n_samples,)
+            Class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight equals repeating the row, and zero equals removing it.
+        """
+        with self._fitting() as control:
+            X = self._training_rows(X, control.threads)
+            y, weights = checked_column(self, y, length(X)), checked_weights(sample_weight, length(X))
+            labels = Labels.of(y, weights, self.class_weight)
+            self.classes_, self.class_weight_, classes = labels.classes, labels.class_weights, labels.classes.size
+            self._has_pairs = self.multi_class == "ovo" and classes > 2
+            samples = self._samples(X, labels.numbers, labels.row_weights, control)
+            scheme = (OneVsOne if self._has_pairs else OneVsRest)(samples, classes)
+            fit = self._train(self._trainer(samples, weights, self._formulation(), control), scheme)
+
+            support_classes, coefs = labels.numbers[self.support_], fit.model.coefficients
+            self.n_support_ = np.bincount(support_classes, minlength=classes).astype(np.int32)
+            self.n_iter_ = np.minimum(fit.steps, 2**31 - 1).astype(np.int32)
+            if isinstance(scheme, OneVsOne):  # LIBSVM's layout: a row for each class but the vector's own
+                own = support_classes[coefs.rows]
+                other = scheme.pairs.sum(axis=1)[coefs.machines] - own
+                self._set_dual_coef(other - (other > own), classes - 1)
+            else:
+                self._set_dual_coef(coefs.machines, scheme.positives.size)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Score rows, in float64.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes) or (n_samples, n_pairs)
+            For two classes, positive means `classes_[1]`. For more, a score for each class; or, with
+            `decision_function_shape="ovo"`, for each pair, where positive means its first class.
+        """
+        X, threads = self._new_rows(X)
+        scores = self._model.scores(X, threads)
+        if self._has_pairs and self.decision_function_shape == "ovr":
+            return voting.class_scores(scores)
+        return scores.ravel() if self.classes_.size == 2 else scores
+
+    def predict(self, X: Any) -> NDArray:
+        """The class of each row, as its float64 scores give it."""
+        self._require_fit()
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self._has_pairs and self.break_ties:
+            return self.classes_[self.decision_function(X).argmax(axis=1)]
+        X, threads = self._new_rows(X)
+        rule = (
+            voting.by_votes if self._has_pairs else voting.by_sign if self.classes_.size == 2 else voting.by_top_score
+        )
+        return self.classes_[self._model.labels(X, rule, threads)]
+
+
+class SVC(KernelClassifier):
+    """Support vector classification."""
+
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _formulation(self) -> Formulation:
+        return SoftMargin(float(self.C))

@@ -1,0 +1,1 @@
+"""The files that margent reads and writes."""

@@ -1,0 +1,71 @@
+"""The kernel matrix on the CPU's vector units."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from margent.kernels import tiles
+from margent.kernels.encoding import Encoding
+from margent.kernels.gram import Floats, Gram, Indices, Rounding
+from margent.kernels.kernel import Kernel
+from margent.kernels.layout import Layout, Matrix
+from margent.kernels.row_source import MAX_BATCH, RowSource, SharedRows
+from margent.kernels.sweep import Tiles, Weights
+
+_LOOKUP_COST = 40
+_WORTH_SHARING = 64  # operations per entry; below, computing is about as quick as copying
+
+
+class TiledGram(Gram):
+    """The three operations, given the tiles."""
+
+    def __init__(self, matrix: Tiles, diagonal: Floats, rounding: Rounding, cost: float, batch: int) -> None:
+        self.dtype, self.diagonal, self.rounding = matrix.left.norms.dtype, diagonal, rounding
+        self.cost, self.batch = cost, batch
+        self._tiles, self._shared = matrix, SharedRows.none(self.dtype)
+
+    def block(self, rows: Indices, cols: Indices, out: NDArray) -> None:
+        self._tiles.transposed_block(cols, rows, out)
+
+    def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
+        return self._tiles.product(rows, cols, Weights.single(coefs)).ravel()
+
+    def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
+        return self._tiles.product(rows, cols, Weights.single(coefs), starts=(row_starts, col_starts)).ravel()
+
+    def share(self, segments: list[Indices], budget: int) -> None:
+        if self.cost >= _WORTH_SHARING:
+            self._shared = SharedRows.within(budget, self.dtype, self.diagonal.size, segments)
+
+    def row_source(self) -> RowSource:
+        return RowSource.of(self._tiles.formula, self._tiles.left, self._tiles.scratch, self._shared)
+
+
+def precomputed_gram(K: Floats, threads: int) -> Gram:
+    points, diagonal = tiles.Points.of_dense(K, np.zeros(len(K))), K.diagonal().copy()
+    matrix = Tiles(tiles.Formula(tiles.LOOKUP, tiles.IDENTITY), points, points, 0, _LOOKUP_COST, threads)
+    return TiledGram(matrix, diagonal, Rounding.of_given_values(diagonal), _LOOKUP_COST, batch=1)
+
+
+def coordinate_gram(kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, threads: int, rough: bool) -> Gram:
+    """The matrix of a named kernel. Only `rows` will be used; `rough` asks for a float32 twin too."""
+    exact = _encoded(kernel, layout, X, rows, np.float64, threads)
+    assert exact is not None
+    if rough:
+        exact.rough = _encoded(kernel, layout, X, rows, np.float32, threads)
+    return exact
+
+
+def _encoded(
+    kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, dtype: type[np.floating], threads: int
+) -> Gram | None:
+    encoding, points = Encoding.of(kernel, layout, X, dtype, threads)
+    rounding = encoding.rounding(points)
+    if dtype is np.float32 and not encoding.is_usable(points, rounding, rows):
+        return None
+    if not rounding.of_col[rows].max() < np.sqrt(np.finfo(float).max) / 4:
+        raise kernel.overflow()
+    diagonal = np.ones(X.shape[0]) if kernel.is_radial else kernel.of_products(points.norms.astype(float))
+    # A batch must pay for packing the panels that it meets, and sparse ones are slow to pack.
+    is_narrow = layout.stored_features <= tiles.NARROW
+    batch = (96 if is_narrow else MAX_BATCH) if layout.is_sparse else (24 if is_narrow else 48)
+    return TiledGram(encoding.tiles(points, points, threads), diagonal, rounding, encoding.cost, batch)

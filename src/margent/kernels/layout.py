@@ -1,0 +1,167 @@
+"""How rows are centred and stored for the tiles.
+
+The choice rests on the values alone, so dense and sparse input give the same points. The centre is the
+median of a sample: it takes offsets out before float32 can round them, and it turns a column that mostly
+holds one value into one that mostly holds zeros.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from margent.kernels.tiles import Points
+from margent.runtime.compile import compiled, read_only
+from margent.runtime.threads import each
+
+Matrix = Any  # a C-contiguous float64 array, or a canonical float64 CSR array
+
+_SAMPLE_ROWS = 63
+_FEWEST_SPARSE_FEATURES = 16
+_SPARSE_BELOW = 0.3  # share of non-zeros; a sparse tile pays about three times as much for each
+_NEVER_DENSIFY_BELOW = 0.05
+_ELEMENTS_PER_TASK = 2**18
+_NO_ROOM = np.empty(0, np.int32)
+
+
+@compiled
+def _centre_dense(X: NDArray, centre: NDArray, out: NDArray) -> None:
+    for i in range(X.shape[0]):
+        for f in range(X.shape[1]):
+            out[i, f] = X[i, f] - centre[f]
+
+
+@compiled
+def _centre_sparse(X: NDArray, centre: NDArray, indptr: NDArray, indices: NDArray, values: NDArray) -> None:
+    """Without room for the entries, count each row's into `indptr[i + 1]`."""
+    for i in range(X.shape[0]):
+        if indices.size == 0:
+            count = 0
+            for f in range(X.shape[1]):
+                count += X[i, f] != centre[f]
+            indptr[i + 1] = count
+        else:
+            at, feature = np.uint64(indptr[i]), np.uint64(0)
+            while at < np.uint64(indptr[i + 1]):
+                indices[at] = feature  # overwritten unless it is an entry: a branch here would mispredict
+                at, feature = at + np.uint64(X[i, feature] != centre[feature]), feature + np.uint64(1)
+            for k in range(indptr[i], indptr[i + 1]):
+                values[k] = X[i, indices[k]] - centre[indices[k]]
+
+
+def row_ranges(rows: int, features: int) -> list[tuple[int, int]]:
+    """Ranges of rows that each fit the L2 cache or so."""
+    return list(pairwise([*range(0, rows, max(1, _ELEMENTS_PER_TASK // max(1, features))), rows]))
+
+
+def _median(sample: NDArray) -> NDArray:
+    middle = (len(sample) - 1) // 2
+    return np.sort(sample, axis=0)[middle]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A recipe that turns rows into Points, chosen from reference rows and applied to any others."""
+
+    features: int
+    centre_columns: NDArray[np.intp]
+    centre_values: NDArray[np.float64]
+    is_sparse: bool
+    entries_per_row: float
+    known_columns: NDArray | None  # where nearly all columns are empty, the ones that are not
+
+    @classmethod
+    def choose(cls, X: Matrix, rows: NDArray[np.intp], centred: bool) -> "Layout":
+        features, sample = X.shape[1], X[rows[:: -(-rows.size // _SAMPLE_ROWS)]]
+        size, known_columns = sample.shape[0], None
+        if sp.issparse(X):
+            columns, counts = np.unique(sample.indices, return_counts=True)
+            is_common = 2 * counts >= size
+            columns, entries = columns[is_common], counts[~is_common].sum()
+            entry = np.flatnonzero(np.isin(sample.indices, columns))
+            common = np.zeros((size, columns.size))
+            at = np.searchsorted(sample.indptr, entry, "right") - 1, np.searchsorted(columns, sample.indices[entry])
+            common[at] = sample.data[entry]
+            if features > 2**16 + 2 * X.nnz:
+                known_columns = np.unique(X.indices)
+        else:
+            columns, entries, common = np.arange(features), 0, sample
+        centre = _median(common) if centred else np.zeros(columns.size)
+        entries = (entries + np.count_nonzero(common != centre)) / size
+        is_sparse = features >= _FEWEST_SPARSE_FEATURES and (
+            entries < _SPARSE_BELOW * features
+            or (sp.issparse(X) and X.nnz < _NEVER_DENSIFY_BELOW * X.shape[0] * features)
+        )
+        shifted = centre != 0
+        return cls(features, columns[shifted], centre[shifted], bool(is_sparse), float(entries), known_columns)
+
+    @property
+    def stored_features(self) -> int:
+        return self.features if self.known_columns is None else 2 * self.known_columns.size + 1
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        centre = np.zeros(self.features)
+        centre[self.centre_columns] = self.centre_values
+        return centre
+
+    def centred(self, X: Matrix) -> Matrix:
+        """X - centre, as sparse or dense as X is."""
+        if not self.centre_columns.size:
+            return X
+        if not sp.issparse(X):
+            return X - self.centre
+        rows, count = X.shape[0], self.centre_columns.size
+        parts = np.tile(self.centre_values, rows), np.tile(self.centre_columns, rows), np.arange(rows + 1) * count
+        return X - sp.csr_array(parts, shape=X.shape)
+
+    def points(self, X: Matrix, dtype: type[np.floating], norm_power: int, threads: int) -> Points:
+        """The centred rows, with the sums of their absolute values raised to `norm_power` as norms."""
+        with np.errstate(over="ignore", invalid="ignore"):  # float32 results that overflow are never used
+            if not self.is_sparse:
+                return self._dense_points(X.toarray() if sp.issparse(X) else X, dtype, norm_power, threads)
+            is_csr = sp.issparse(X) or self.known_columns is not None
+            indptr, indices, values = self._from_csr(sp.csr_array(X)) if is_csr else self._from_dense(X, threads)
+            values = values.astype(dtype)
+            sizes = np.append(np.square(values, dtype=float) if norm_power == 2 else np.abs(values, dtype=float), 0)
+            norms = np.add.reduceat(sizes, indptr[:-1])
+            return Points.of_sparse(indptr, indices, values, np.where(np.diff(indptr), norms, 0).astype(dtype))
+
+    def _dense_points(self, X: NDArray, dtype: type[np.floating], norm_power: int, threads: int) -> Points:
+        dense, norms, centre = np.empty(X.shape, dtype), np.empty(len(X), dtype), self.centre
+
+        def convert(span: tuple[int, int]) -> None:
+            part = dense[slice(*span)]
+            _centre_dense(read_only(X[slice(*span)]), centre, part)
+            norms[slice(*span)] = (
+                np.einsum("ij,ij->i", part, part) if norm_power == 2 else np.einsum("ij->i", abs(part))
+            )
+
+        each(convert, row_ranges(*X.shape), threads)
+        return Points.of_dense(dense, norms)
+
+    def _from_csr(self, X: Matrix) -> tuple[NDArray, NDArray, NDArray]:
+        X = self.centred(X)
+        indices, known = X.indices, self.known_columns
+        if known is not None:  # odd places for known columns and even ones between them: the order stays
+            indices = np.searchsorted(known, indices) + np.searchsorted(known, indices, "right")
+        return X.indptr.astype(np.int64), indices.astype(np.int32), X.data
+
+    def _from_dense(self, X: NDArray, threads: int) -> tuple[NDArray, NDArray, NDArray]:
+        centre = self.centre
+
+        def compress(span: tuple[int, int]) -> tuple[NDArray, NDArray, NDArray]:
+            part = read_only(X[slice(*span)])
+            counts = np.zeros(len(part) + 1, np.int64)
+            _centre_sparse(part, centre, counts, _NO_ROOM, centre[:0])
+            indptr = counts.cumsum()
+            indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+            if indices.size:
+                _centre_sparse(part, centre, indptr, indices, values)
+            return counts[1:], indices, values
+
+        counts, indices, values = zip(*each(compress, row_ranges(*X.shape), threads), strict=True)
+        return np.concatenate([[0], *counts]).cumsum(), np.concatenate(indices), np.concatenate(values)

@@ -1,0 +1,101 @@
+"""The training rows as the solver meets them: weightless rows gone, and equal ones merged.
+
+After this step a weight *is* a repeated row, so the two cannot give different models.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from margent.kernels.duplicates import first_equal_rows
+from margent.kernels.gram import Floats, Indices
+from margent.kernels.layout import Matrix, row_ranges
+from margent.runtime.threads import each
+
+
+class Coefficients(NamedTuple):
+    """The non-zero dual coefficients of some machines."""
+
+    rows: Indices
+    machines: Indices
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Arrays have an entry for each of the user's rows. The first of some equal rows stands for them all."""
+
+    X: Any
+    targets: NDArray  # class numbers, or values to regress on
+    row_weights: Floats
+    first: Indices  # the row that stands for this one; -1 for a weightless row
+    weights: Floats  # of all that a row stands for
+    rows: Indices  # those that stand for some
+
+    @classmethod
+    def of(cls, X: Any, targets: NDArray, row_weights: Floats, can_merge: bool, threads: int) -> "Samples":
+        is_used = row_weights > 0
+        if can_merge:
+            first = first_equal_rows(X, targets, is_used, threads)
+        else:
+            first = np.where(is_used, np.arange(is_used.size), -1)
+        weights = merged_weights(first, row_weights)
+        return cls(X, targets, row_weights, first, weights, weights.nonzero()[0])
+
+    def spread(self, merged: Coefficients, units: Floats | None) -> Coefficients:
+        """Hand merged coefficients back to the user's rows.
+
+        Rows are filled in order up to their bound, `units[machine]` times their weight, so that few become
+        support vectors. Without units, they share in proportion to their weights.
+        """
+        if (self.weights[merged.rows] == self.row_weights[merged.rows]).all():
+            return merged
+        is_support = np.zeros(self.first.size + 1, bool)
+        is_support[merged.rows] = True
+        copies = is_support[self.first].nonzero()[0]
+        copies = copies[self.first[copies].argsort(kind="stable")]
+        start, stop = (self.first[copies].searchsorted(merged.rows, side) for side in ("left", "right"))
+        entry = np.arange(start.size).repeat(stop - start)
+        place = np.arange(entry.size) + (stop - (stop - start).cumsum())[entry]
+        rows, machines, values = copies[place], merged.machines[entry], merged.values[entry]
+        weights, group_weights = self.row_weights[rows], self.weights[self.first[rows]]
+        if units is None:
+            return Coefficients(rows, machines, values * (weights / group_weights))
+        # Summing shares, not weights, keeps one group's large weights from swamping the next one's small ones.
+        shares = self.row_weights[copies] / self.weights[self.first[copies]]
+        before = shares.cumsum() - shares
+        unit = np.minimum(units[machines], abs(values) / weights.min())
+        left = abs(values) - unit * group_weights * (before[place] - before[start[entry]])
+        left[abs(values) >= units[machines] * group_weights] = np.inf  # a full group: free of the sums' rounding
+        slack, bound = 1e-10 * abs(values), unit * weights
+        sizes, is_kept = np.where(left < bound - slack, left, bound), left > slack
+        return Coefficients(rows[is_kept], machines[is_kept], np.copysign(sizes, values)[is_kept])
+
+
+def merged_weights(first: Indices, row_weights: Floats) -> Floats:
+    return np.bincount(first + 1, row_weights, first.size + 1)[1:].astype(np.float64, copy=False)
+
+
+def variance(X: Matrix, weights: Floats, threads: int) -> float:
+    """The variance of all entries of X, with a weight for each row."""
+    count = weights.sum() * X.shape[1]
+    if sp.issparse(X):
+        entry_weights = weights.repeat(np.diff(X.indptr))
+        mean = (entry_weights * X.data).sum() / count
+        return float((entry_weights * (X.data - mean) ** 2).sum() + (count - entry_weights.sum()) * mean**2) / count
+    rows = weights.nonzero()[0]
+    origin = X[rows[0], 0]
+
+    def moments(span: tuple[int, int]) -> tuple[float, float, float]:
+        part, own = X[rows[slice(*span)]] - origin, weights[rows[slice(*span)]]
+        size = own.sum() * X.shape[1]
+        mean = (np.einsum("ij->i", part) * own).sum() / size
+        part -= mean
+        return size, mean, (np.einsum("ij,ij->i", part, part) * own).sum()
+
+    parts = each(moments, row_ranges(rows.size, X.shape[1]), threads)
+    mean = sum(size * mean for size, mean, _ in parts) / count
+    return float(sum(squares + size * (own - mean) ** 2 for size, own, squares in parts) / count)

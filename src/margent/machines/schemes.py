@@ -1,0 +1,61 @@
+"""Which machines a task needs, and which rows each is trained on."""
+
+from abc import ABC, abstractmethod
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from margent.kernels.gram import Floats, Indices
+from margent.machines.samples import Samples
+
+
+class Tasks(NamedTuple):
+    """The rows of some machines, end to end."""
+
+    rows: Indices
+    targets: Floats  # signs, or values to regress on
+    weights: Floats
+    sizes: Indices  # for each machine
+
+
+class Scheme(ABC):
+    """Each machine trains on some whole segments of the rows."""
+
+    def __init__(self, samples: Samples, segments: list[Indices], machine_segments: list[tuple[int, ...]]) -> None:
+        self.samples, self.segments, self._machine_segments = samples, segments, machine_segments
+        self.sizes = np.array([segment.size for segment in segments])[machine_segments].sum(axis=1)
+
+    def tasks(self, machines: range) -> Tasks:
+        rows = np.concatenate([self.segments[part] for number in machines for part in self._machine_segments[number]])
+        sizes = self.sizes[machines.start : machines.stop]
+        return Tasks(rows, self._targets(rows, machines, sizes), self.samples.weights[rows], sizes)
+
+    @abstractmethod
+    def _targets(self, rows: Indices, machines: range, sizes: Indices) -> Floats: ...
+
+
+class _Classification(Scheme):
+    positives: Indices  # the class of each machine whose sign is +1
+
+    def _targets(self, rows: Indices, machines: range, sizes: Indices) -> Floats:
+        return 2.0 * (self.samples.targets[rows] == self.positives[machines.start : machines.stop].repeat(sizes)) - 1
+
+
+class OneVsOne(_Classification):
+    """A machine for each pair of classes, in which the first is positive."""
+
+    def __init__(self, samples: Samples, classes: int) -> None:
+        labels, pairs = samples.targets[samples.rows], list(combinations(range(classes), 2))
+        ordered, stops = samples.rows[labels.argsort(kind="stable")], np.bincount(labels).cumsum().tolist()
+        super().__init__(samples, [ordered[a:b] for a, b in zip([0, *stops], stops, strict=False)], list(pairs))
+        self.pairs = np.array(pairs)
+        self.positives = self.pairs[:, 0]
+
+
+class OneVsRest(_Classification):
+    """A machine for each class. Two classes need only one, in which the second is positive."""
+
+    def __init__(self, samples: Samples, classes: int) -> None:
+        self.positives = np.arange(classes) if classes > 2 else np.array([1])
+        super().__init__(samples, [samples.rows], [(0,)] * self.positives.size)

@@ -1,0 +1,1 @@
+"""Explicit SIMD for Numba: a vector type and its primitives."""

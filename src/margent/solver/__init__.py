@@ -1,0 +1,1 @@
+"""One solver for the quadratic program behind every kernel machine."""

@@ -1,0 +1,82 @@
+"""Keep account of rounding, and recompute in float64 the gradients that it could have tipped."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from margent.kernels.gram import Gram
+from margent.runtime.compile import compiled
+from margent.solver.optimality import EVERYWHERE, find_extremes
+from margent.solver.problem import Batch
+
+_SAFETY = 3.0  # on a root sum of squares of errors that are each at most their estimate
+_NEGLIGIBLE = 1e-8  # doubt, as a share of `tol`
+_PROBES = 16  # variables of each problem that are rechecked only to test the estimate
+
+
+@compiled
+def add_doubt(variables: NDArray, problems: NDArray, before: NDArray, of_row: NDArray, of_col: NDArray) -> None:
+    """Account for gradient updates from `before` to the present coefficients."""
+    for p in range(problems.size):
+        start, stop, squares = problems[p].start, problems[p].stop, 0.0
+        for k in range(start, stop):
+            squares += ((variables[k].beta - before[k]) * of_col[variables[k].row]) ** 2
+        spread = _SAFETY * np.sqrt(squares)
+        for k in range(start, stop):
+            variables[k].doubt += spread * of_row[variables[k].row]
+
+
+@compiled
+def _mark_doubtful(
+    variables: NDArray, problems: NDArray, everywhere: NDArray, extremes: NDArray, marks: NDArray
+) -> None:
+    """Mark in `marks[0]` the variables that could be an extreme, and in `marks[1]` their problems' support."""
+    for p in range(problems.size):
+        start, stop, negligible, found = problems[p].start, problems[p].stop, _NEGLIGIBLE * problems[p].tol, False
+        find_extremes(variables[start:stop], everywhere, np.bool_(False), extremes)
+        for k in range(start, stop):
+            v = variables[k]
+            could_be_top = (v.beta < v.hi) & (not v.gradient + v.doubt < extremes[v.group, 0])
+            could_be_bottom = (v.beta > v.lo) & (not v.gradient - v.doubt > extremes[v.group, 1])
+            marks[0, k], marks[1, k] = (not v.doubt <= negligible) & (could_be_top | could_be_bottom), v.beta != 0
+            found |= marks[0, k]
+        for k in range(start, stop, max(1, (stop - start) // _PROBES)):
+            marks[0, k] |= found & (variables[k].doubt > negligible)
+
+
+def recompute(gram: Gram, batch: Batch, places: NDArray[np.intp], support: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The gradients of the variables at `places`, from scratch."""
+    variables, starts = batch.variables, batch.starts
+    rows, beta = variables["row"], variables["beta"]
+    kernel_part = gram.products(
+        rows[places].astype(np.intp),
+        rows[support].astype(np.intp),
+        beta[support],
+        places.searchsorted(starts),
+        support.searchsorted(starts),
+    )
+    return variables["target"][places] - variables["ridge"][places] * beta[places] - kernel_part
+
+
+def recheck(exact: Gram, batch: Batch) -> None:
+    """Make each problem's violation the one that float64 gives.
+
+    The errors that this finds test the estimate of the others. Where they come near it, it is raised.
+    """
+    gradient, doubt = batch.variables["gradient"], batch.variables["doubt"]
+    marks, extremes = np.empty((2, gradient.size), bool), np.empty((2, 2))
+    while True:
+        _mark_doubtful(*batch, EVERYWHERE, extremes, marks)
+        places = marks[0].nonzero()[0]
+        if not places.size:
+            return
+        right = recompute(exact, batch, places, marks[1].nonzero()[0])
+        if not np.isfinite(right).all():
+            raise OverflowError
+        with np.errstate(invalid="ignore"):
+            surprise = abs(right - gradient[places]) / doubt[places]
+        gradient[places], doubt[places] = right, 0
+        if surprise.max() > 0.5:
+            owners = batch.problems["stop"].searchsorted(places, "right")
+            for number in np.unique(owners[surprise > 0.5]):
+                with np.errstate(over="ignore"):
+                    batch.variables_of(number)["doubt"] *= min(4 * surprise[owners == number].max(), 1e30)
