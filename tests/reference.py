@@ -38,7 +38,7 @@ def solve_qp(Q, target, lo, hi, sums=()):
     cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(b) - len(sums))]
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-10
     P = sp.csc_matrix(np.triu(Q))
     result = clarabel.DefaultSolver(P, -np.asarray(target, float), sp.csc_matrix(A), b, cones, settings).solve()
     assert "Solved" in str(result.status)

@@ -40,8 +40,8 @@ def optimum(K, variables):
 @pytest.mark.parametrize("seed", range(24))
 def test_exact_solutions_match_a_qp_solver(seed):
     _, _, K, variables = random_problem(seed, 50, 70)
-    best, batch = optimum(K, variables), Batch.of(variables, [70], 1e-3)
-    Solver(precomputed_gram(K, 1), Control(), 2**24, exact=True).solve(batch)
+    best, batch = optimum(K, variables), Batch.of(variables, [70])
+    Solver(precomputed_gram(K, 1), Control(), 2**24, exact=True).solve(batch, lambda _: np.ones(1), 1e-3)
     assert batch.problems["violation"][0] < 1e-9
     assert batch.problems["dual"][0] == pytest.approx(best, rel=1e-8, abs=1e-8)
     assert 0 <= batch.problems["gap"][0] < 1e-8
@@ -67,8 +67,8 @@ def test_decomposition_in_little_memory_meets_the_kkt_conditions(seed, supplier)
         gram = coordinate_gram(kernel, Layout.choose(X, rows, False), X, rows, 2, rough=True)
     else:
         gram = CallableGram(lambda a, b: K[np.ix_(a, b)], rows)
-    batch = Batch.of(variables, [1500], 1e-4)
-    Solver(gram, Control(threads=2), memory=1).solve(batch)
+    batch = Batch.of(variables, [1500])
+    Solver(gram, Control(threads=2), memory=1).solve(batch, lambda _: np.ones(1), 1e-4)
     beta, violations = variables["beta"], []
     gradient = variables["target"] - hessian(K, variables) @ beta
     assert ((variables["lo"] <= beta) & (beta <= variables["hi"])).all()

@@ -4,23 +4,51 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from margent.estimators.analysis import margins as margins
+    from margent.estimators.analysis import risk_bounds as risk_bounds
+    from margent.estimators.analysis import structure as structure
     from margent.estimators.classifiers import SVC as SVC
+    from margent.estimators.classifiers import NuSVC as NuSVC
+    from margent.estimators.linear import LinearSVC as LinearSVC
+    from margent.estimators.linear import LinearSVR as LinearSVR
+    from margent.estimators.linear import l1_min_c as l1_min_c
+    from margent.estimators.novelty import SVDD as SVDD
+    from margent.estimators.novelty import OneClassSVM as OneClassSVM
+    from margent.estimators.regressors import SVR as SVR
+    from margent.estimators.regressors import NuSVR as NuSVR
     from margent.machines.certificate import Certificate as Certificate
+    from margent.machines.hard_margin import NotSeparableError as NotSeparableError
+    from margent.theory.hyperplane import Hyperplane as Hyperplane
+    from margent.theory.margins import Margins as Margins
+    from margent.theory.risk import RiskBounds as RiskBounds
+    from margent.theory.structure import Structure as Structure
 
 # Importing scikit-learn and Numba takes a second, which `margent --help` should not wait for.
-_HOMES = {
-    "SVC": "estimators.classifiers",
-    "Certificate": "machines.certificate",
+_NAMES_BY_MODULE = {
+    "estimators.analysis": ("margins", "risk_bounds", "structure"),
+    "estimators.classifiers": ("SVC", "NuSVC"),
+    "estimators.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
+    "estimators.novelty": ("OneClassSVM", "SVDD"),
+    "estimators.regressors": ("SVR", "NuSVR"),
+    "machines.certificate": ("Certificate",),
+    "machines.hard_margin": ("NotSeparableError",),
+    "theory.hyperplane": ("Hyperplane",),
+    "theory.margins": ("Margins",),
+    "theory.risk": ("RiskBounds",),
+    "theory.structure": ("Structure",),
 }
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name == "plot":
+        return import_module("margent.plot")
+    if name not in _MODULES:
         raise AttributeError(f"module 'margent' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(f"margent.{_HOMES[name]}"), name))
+    return globals().setdefault(name, getattr(import_module(f"margent.{_MODULES[name]}"), name))
 
 
 def __dir__() -> list[str]:

@@ -1,23 +1,29 @@
 """Kernel classifiers."""
 
 from abc import ABCMeta, abstractmethod
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from margent.estimators.base import KernelEstimator
-from margent.estimators.inputs import Labels, checked_column, checked_weights
+from margent.estimators.docs import documented
+from margent.estimators.inputs import Labels, checked_column, checked_weights, fingerprint
+from margent.estimators.kernel_base import KernelEstimator
+from margent.estimators.parameters import COMMON, POSITIVE_OR_INFINITE, one_of
+from margent.estimators.probability import ProbabilityMixin
 from margent.kernels.callable_gram import length
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import KernelFunction
 from margent.machines import voting
-from margent.machines.formulations import Formulation, SoftMargin
+from margent.machines.calibration import probabilities
+from margent.machines.formulations import Formulation, NuMargin, SoftMargin
+from margent.machines.hard_margin import HardMargin, train_hard_margin
 from margent.machines.schemes import OneVsOne, OneVsRest
 
 
-class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
+class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metaclass=ABCMeta):
     class_weight: dict | str | None
     decision_function_shape: str
     break_ties: bool
@@ -46,7 +52,16 @@ class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
             self._has_pairs = self.multi_class == "ovo" and classes > 2
             samples = self._samples(X, labels.numbers, labels.row_weights, control)
             scheme = (OneVsOne if self._has_pairs else OneVsRest)(samples, classes)
-            fit = self._train(self._trainer(samples, weights, self._formulation(), control), scheme)
+            formulation = self._formulation()
+            trainer = self._trainer(samples, weights, formulation, control)
+            is_hard = isinstance(formulation, HardMargin)
+            fit = self._train(
+                partial(train_hard_margin, trainer, classes=labels.classes.tolist()) if is_hard else trainer.train,
+                scheme,
+            )
+            self._is_squared = isinstance(formulation, SoftMargin) and formulation.is_squared
+            self._costs = np.full(fit.units.size, float(self.C)) if self._is_squared else fit.units
+            self._fingerprint = fingerprint(None if callable(self.kernel) else X, labels)
 
             support_classes, coefs = labels.numbers[self.support_], fit.model.coefficients
             self.n_support_ = np.bincount(support_classes, minlength=classes).astype(np.int32)
@@ -69,9 +84,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
             `decision_function_shape="ovo"`, for each pair, where positive means its first class.
         """
         X, threads = self._new_rows(X)
-        scores = self._model.scores(X, threads)
         if self._has_pairs and self.decision_function_shape == "ovr":
-            return voting.class_scores(scores)
+            return self._model.scores(X, threads, voting.class_scores)
+        scores = self._model.scores(X, threads)
         return scores.ravel() if self.classes_.size == 2 else scores
 
     def predict(self, X: Any) -> NDArray:
@@ -79,6 +94,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
         self._require_fit()
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.probability and self._model.sigmoids is not None:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
         if self._has_pairs and self.break_ties:
             return self.classes_[self.decision_function(X).argmax(axis=1)]
         X, threads = self._new_rows(X)
@@ -87,16 +104,72 @@ class KernelClassifier(ClassifierMixin, KernelEstimator, metaclass=ABCMeta):
         )
         return self.classes_[self._model.labels(X, rule, threads)]
 
+    def _probabilities(self, X: Any) -> Floats | None:
+        X, threads = self._new_rows(X)
+        sigmoids = self._model.sigmoids
+        if sigmoids is None:
+            return None
+        return self._model.scores(X, threads, lambda scores: probabilities(scores, sigmoids, self._has_pairs))
 
+    @property
+    def probA_(self) -> Floats:
+        """With `probB_`, LIBSVM's sigmoids: a pair's first class has probability 1 / (1 + exp(A f + B))."""
+        return np.empty(0) if self._model.sigmoids is None else -self._model.sigmoids[:, 0]
+
+    @property
+    def probB_(self) -> Floats:
+        sigmoids = self._model.sigmoids
+        return np.empty(0) if sigmoids is None else sigmoids[:, 1] * (1 if self.classes_.size == 2 else -1)
+
+
+@documented
 class SVC(KernelClassifier):
-    """Support vector classification."""
+    """Support vector classification. `C=np.inf` gives the hard margin, or raises `NotSeparableError`."""
 
     C: float
+    loss: str
+    _rules: ClassVar = COMMON | {"C": POSITIVE_OR_INFINITE, "loss": one_of("hinge", "squared_hinge")}
 
     def __init__(
         self,
         *,
         C: float = 1.0,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        loss: str = "hinge",
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _formulation(self) -> Formulation:
+        return HardMargin() if np.inf == self.C else SoftMargin(float(self.C), self.loss == "squared_hinge")
+
+
+@documented
+class NuSVC(KernelClassifier):
+    """Support vector classification in which a share `nu` of the rows may be inside the margin."""
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
         kernel: str | KernelFunction = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
@@ -119,4 +192,4 @@ class SVC(KernelClassifier):
         self._keep_parameters(locals())
 
     def _formulation(self) -> Formulation:
-        return SoftMargin(float(self.C))
+        return NuMargin(float(self.nu))

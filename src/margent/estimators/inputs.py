@@ -19,7 +19,7 @@ from margent.kernels.layout import Matrix, row_ranges
 from margent.runtime.threads import each
 
 _MOST_ROWS = 2**30
-_HEAVIEST = 1e100
+_LARGEST = 1e100
 
 
 def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int) -> Matrix:
@@ -58,6 +58,15 @@ def checked_column(estimator: BaseEstimator, y: Any, rows: int) -> NDArray:
     return y
 
 
+def checked_targets(estimator: BaseEstimator, y: Any, rows: int) -> Floats:
+    targets = checked_column(estimator, y, rows).astype(np.float64)
+    if not np.isfinite(targets).all():
+        assert_all_finite(targets, input_name="y")
+    if abs(targets).max() > _LARGEST:
+        raise ValueError(f"y holds {abs(targets).max():g}; targets may be at most {_LARGEST:g} in size.")
+    return targets
+
+
 def checked_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     """A fresh array of weights. A negative one counts as zero, as in scikit-learn."""
     if sample_weight is None:
@@ -69,13 +78,13 @@ def checked_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
-    if weights.max() > _HEAVIEST:
-        raise ValueError(f"sample_weight holds {weights.max():g}; weights may be at most {_HEAVIEST:g}.")
+    if weights.max() > _LARGEST:
+        raise ValueError(f"sample_weight holds {weights.max():g}; weights may be at most {_LARGEST:g}.")
     return np.maximum(weights, 0)
 
 
 class Labels(NamedTuple):
-    """The classes that have weight, and each row's number among them (0 for a weightless row)."""
+    """The classes that have weight, and each row's number among them (-1 where its class has none)."""
 
     classes: NDArray
     numbers: Indices
@@ -95,8 +104,31 @@ class Labels(NamedTuple):
             if classes.size < 2:
                 raise ValueError(f"The number of classes has to be greater than one; got {classes.size} class.")
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
-        renumbered = np.maximum(is_kept.cumsum() - 1, 0)
+        renumbered = np.where(is_kept, is_kept.cumsum() - 1, -1)
         return cls(classes[is_kept], renumbered[numbers], factors[is_kept], weights * factors[numbers])
+
+
+def fingerprint(X: Matrix | None, labels: Labels) -> list[tuple[float, float, float]]:
+    """Enough of X, of the labels and of the weights to notice others later: a count, a checksum, and its scale."""
+    count = labels.numbers.size
+    if X is None:
+        rows = np.zeros(count)
+    elif sp.issparse(X):
+        rows = sp.csr_array(
+            (X.data * _irregular(X.indices), np.zeros(X.nnz, X.indptr.dtype), X.indptr), shape=(count, 1)
+        ) @ np.ones(1)
+    else:
+        rows = np.einsum("ij,j->i", X, _irregular(np.arange(X.shape[1])))
+    marks = _irregular(np.arange(count))
+    return [
+        (count, float(np.einsum("i,i", marks, own)), float(abs(own).sum()))
+        for own in (rows, labels.numbers, labels.row_weights)
+    ]
+
+
+def _irregular(numbers: NDArray) -> Floats:
+    spread = (numbers + 1) * 0.6180339887498949
+    return spread - np.floor(spread)
 
 
 def _classes(y: NDArray) -> tuple[NDArray, Indices]:

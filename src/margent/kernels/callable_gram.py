@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from margent.kernels.gram import Floats, Gram, Indices, Rounding
 from margent.kernels.kernel import KernelFunction
 
-_ENTRIES_PER_CALL = 2**20
+WHOLE_CALLABLE_UP_TO = 2000  # rows, whose matrix takes 32 MB
+_ENTRIES_PER_CALL = WHOLE_CALLABLE_UP_TO**2 // 2
 _DIAGONAL_BLOCK = 64
 
 
@@ -39,6 +40,12 @@ def values(function: KernelFunction, left: Any, right: Any) -> Floats:
     return result
 
 
+def diagonal_of(function: KernelFunction, X: Any) -> Floats:
+    rows = np.arange(length(X))
+    squares = (take(X, rows[start : start + _DIAGONAL_BLOCK]) for start in rows[::_DIAGONAL_BLOCK])
+    return np.concatenate([values(function, part, part).diagonal() for part in squares])
+
+
 def strips(function: KernelFunction, X: Any, rows: Indices, right: Any) -> Iterator[tuple[slice, Floats]]:
     """The kernel between X[rows] and `right`, in strips of bounded size."""
     height = max(1, _ENTRIES_PER_CALL // length(right))
@@ -51,9 +58,7 @@ class CallableGram(Gram):
     def __init__(self, function: KernelFunction, X: Any) -> None:
         self._function, self._X = function, X
         self.dtype, self.cost, self.batch = np.dtype(float), 1000.0, 128
-        rows = np.arange(length(X))
-        squares = (take(X, rows[start : start + _DIAGONAL_BLOCK]) for start in rows[::_DIAGONAL_BLOCK])
-        self.diagonal = np.concatenate([values(function, part, part).diagonal() for part in squares])
+        self.diagonal = diagonal_of(function, X)
         self.rounding = Rounding.of_given_values(self.diagonal)
 
     def block(self, rows: Indices, cols: Indices, out: NDArray) -> None:
@@ -61,7 +66,7 @@ class CallableGram(Gram):
             out[strip, : cols.size] = K
 
     def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
-        result = np.zeros(rows.size)
+        result = np.zeros((rows.size, *coefs.shape[1:]))
         if cols.size:
             for strip, K in strips(self._function, self._X, rows, take(self._X, cols)):
                 result[strip] = K @ coefs

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from margent.kernels import tiles
+from margent.kernels.design import Design
 from margent.kernels.encoding import Encoding
 from margent.kernels.gram import Floats, Gram, Indices, Rounding
 from margent.kernels.kernel import Kernel
@@ -12,6 +13,7 @@ from margent.kernels.row_source import MAX_BATCH, RowSource, SharedRows
 from margent.kernels.sweep import Tiles, Weights
 
 _LOOKUP_COST = 40
+_WORTH_COMBINING = 64  # columns
 _WORTH_SHARING = 64  # operations per entry; below, computing is about as quick as copying
 
 
@@ -27,6 +29,8 @@ class TiledGram(Gram):
         self._tiles.transposed_block(cols, rows, out)
 
     def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
+        if coefs.ndim == 2:
+            return self._tiles.product(rows, cols, Weights.of_matrix(coefs), coefs.shape[1])
         return self._tiles.product(rows, cols, Weights.single(coefs)).ravel()
 
     def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
@@ -38,6 +42,21 @@ class TiledGram(Gram):
 
     def row_source(self) -> RowSource:
         return RowSource.of(self._tiles.formula, self._tiles.left, self._tiles.scratch, self._shared)
+
+
+class LinearGram(TiledGram):
+    """The linear kernel, whose products go through w and so need no kernel values."""
+
+    design: Design
+
+    def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
+        if coefs.ndim == 2:
+            return np.stack([self.product(rows, cols, column) for column in coefs.T], axis=1)
+        return self.design.project(rows, self.design.combine(cols, coefs))
+
+    def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
+        has_small_parts = cols.size < _WORTH_COMBINING * (col_starts.size - 1)
+        return (TiledGram if has_small_parts else Gram).products(self, rows, cols, coefs, row_starts, col_starts)
 
 
 def precomputed_gram(K: Floats, threads: int) -> Gram:
@@ -68,4 +87,9 @@ def _encoded(
     # A batch must pay for packing the panels that it meets, and sparse ones are slow to pack.
     is_narrow = layout.stored_features <= tiles.NARROW
     batch = (96 if is_narrow else MAX_BATCH) if layout.is_sparse else (24 if is_narrow else 48)
-    return TiledGram(encoding.tiles(points, points, threads), diagonal, rounding, encoding.cost, batch)
+    parts = encoding.tiles(points, points, threads), diagonal, rounding, encoding.cost, batch
+    if kernel.function != "linear" or dtype is np.float32:
+        return TiledGram(*parts)
+    gram = LinearGram(*parts)
+    gram.design = Design(points, layout.stored_features, threads)
+    return gram

@@ -42,7 +42,7 @@ class Gram(ABC):
 
     @abstractmethod
     def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
-        """K[rows, cols] @ coefs."""
+        """K[rows, cols] @ coefs, for a vector or a matrix of coefs."""
 
     def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
         """Several products end to end: the k-th takes its rows and its columns from the k-th starts."""

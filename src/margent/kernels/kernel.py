@@ -1,5 +1,6 @@
 """The kernel functions."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,18 @@ class Kernel:
         """Whether rows are points in space, and not opaque objects or kernel values."""
         return isinstance(self.function, str) and self.function != "precomputed"
 
+    def require_feature_space(self, purpose: str) -> None:
+        """Refuse a named kernel that is not positive semi-definite."""
+        if self.function == "sigmoid" or (self.function == "poly" and self.coef0 < 0 and self.degree > 1):
+            name = "sigmoid kernel" if self.function == "sigmoid" else "poly kernel with coef0 < 0"
+            raise indefinite(name, purpose)
+
+    def dimension(self, features: int) -> float:
+        """Of the feature space; infinite where it is, or is not known."""
+        if self.function == "poly":
+            return math.comb(features + self.degree - (self.coef0 == 0), self.degree)
+        return features if self.function == "linear" else math.inf
+
     def of_products(self, products: NDArray) -> NDArray:
         """The values of a dot-product kernel, from x.z."""
         if self.function == "linear":
@@ -52,3 +65,7 @@ class Kernel:
         name = self.function if isinstance(self.function, str) else "callable"
         remedy = "Scale the features" + (", or lower gamma or degree." if name == "poly" else ".")
         return ValueError(f"The {name} kernel overflows on this data: its values are not finite in float64. {remedy}")
+
+
+def indefinite(name: str, purpose: str) -> ValueError:
+    return ValueError(f"The {name} is indefinite: it has no feature space, and so no {purpose}.")

@@ -31,6 +31,11 @@ class Weights(NamedTuple):
     def single(cls, values: NDArray[np.float64]) -> "Weights":
         return cls(_NO_INDICES, _NO_INDICES, values)
 
+    @classmethod
+    def of_matrix(cls, matrix: NDArray[np.float64]) -> "Weights":
+        cols, outputs = matrix.nonzero()
+        return cls(cols.searchsorted(np.arange(len(matrix) + 1)), outputs.copy(), matrix[cols, outputs])
+
 
 class Job(NamedTuple):
     """Part k pairs `rows[row_starts[k]:row_starts[k + 1]]` with the like slice of `cols`.

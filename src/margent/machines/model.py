@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from margent.kernels.callable_gram import length, take
+from margent.kernels.callable_gram import WHOLE_CALLABLE_UP_TO, length, take
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.expansion import Expansion
 from margent.kernels.gram import Floats, Indices
@@ -34,10 +34,19 @@ class Model:
     coefficients: Coefficients  # whose `rows` count the support vectors
     intercepts: Floats
     normals: Any = None  # for a linear kernel, each machine's w: dense or sparse, as the vectors are
+    sigmoids: Floats | None = None
+    all_rows: Any = None  # a kernel function that saw all training rows at once gets them again, as in scikit-learn
 
     @classmethod
     def of(
-        cls, kernel: Kernel, samples: Samples, coefs: Coefficients, intercepts: Floats, layout: Layout | None
+        cls,
+        kernel: Kernel,
+        samples: Samples,
+        coefs: Coefficients,
+        intercepts: Floats,
+        layout: Layout | None,
+        sigmoids: Floats | None,
+        normals: Any = None,
     ) -> "Model":
         """The model of coefficients that were found for rows centred as `layout` says. Vectors go class by class."""
         place = np.zeros(samples.first.size, np.intp)
@@ -47,20 +56,25 @@ class Model:
             support = support[samples.targets[support].argsort(kind="stable")]
         place[support] = np.arange(support.size)
         coefs = coefs._replace(rows=place[coefs.rows])
-        vectors, normals = None if kernel.function == "precomputed" else take(samples.X, support), None
+        vectors = None if kernel.function == "precomputed" else take(samples.X, support)
+        is_whole = callable(kernel.function) and place.size <= WHOLE_CALLABLE_UP_TO
+        all_rows = take(samples.X, np.arange(place.size)) if is_whole else None
         if kernel.function == "linear" and layout is not None:
             matrix = sp.csr_array((coefs.values, (coefs.machines, coefs.rows)), shape=(intercepts.size, support.size))
-            normals = matrix @ layout.centred(vectors)
+            if normals is None:
+                normals = matrix @ layout.centred(vectors)
+            elif sp.issparse(vectors):
+                normals = sp.csr_array(normals)
             if layout.centre_columns.size:
                 intercepts = intercepts - normals[:, layout.centre_columns] @ layout.centre_values
-        return cls(kernel, support, vectors, coefs, intercepts, normals)
+        return cls(kernel, support, vectors, coefs, intercepts, normals, sigmoids, all_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def scores(self, X: Any, threads: int) -> Floats:
-        """In float64, with a column for each machine."""
-        return _joined([self._scores(chunk, threads) for chunk in self._chunks(X)])
+    def scores(self, X: Any, threads: int, then: Callable[[Floats], Floats] = lambda scores: scores) -> Floats:
+        """In float64, with a column for each machine. `then` sees them a chunk of rows at a time."""
+        return _joined([then(self._scores(chunk, threads)) for chunk in self._chunks(X)])
 
     def labels(self, X: Any, rule: Rule, threads: int) -> Indices:
         """What the rule makes of the float64 scores, which are computed only where float32 leaves it in doubt."""
@@ -76,12 +90,7 @@ class Model:
             yield from (X[start : start + size] for start in range(0, count, size))
 
     def _scores(self, X: Any, threads: int) -> Floats:
-        if self.normals is None:
-            scores = self._expansion.sums(X, threads)
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                scores = X @ self.normals.T
-            scores = np.ascontiguousarray(scores.toarray() if sp.issparse(scores) else scores)
+        scores = self._expansion.sums(X, threads) if self.normals is None else linear_scores(X, self.normals)
         scores += self.intercepts
         if not np.isfinite(scores).all():
             raise self.kernel.overflow()
@@ -100,6 +109,8 @@ class Model:
     @cached_property
     def _expansion(self) -> Expansion:
         vectors, (rows, machines, values) = self.support if self.vectors is None else self.vectors, self.coefficients
+        if self.all_rows is not None:
+            vectors, rows = self.all_rows, self.support[rows]
         if self.kernel.has_coordinates and rows.size:  # equal vectors are evaluated once
             count = self.support.size
             distinct, merged = np.unique(
@@ -109,6 +120,12 @@ class Model:
         matrix = sp.csr_array((values, (rows, machines)), shape=(length(vectors), self.intercepts.size))
         weights = Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data)
         return Expansion(self.kernel, vectors, weights, self.intercepts.size)
+
+
+def linear_scores(X: Any, normals: Any) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = X @ normals.T
+    return np.ascontiguousarray(scores.toarray() if sp.issparse(scores) else scores)
 
 
 def _joined(parts: list[NDArray]) -> NDArray:

@@ -1,6 +1,5 @@
 """Which machines a task needs, and which rows each is trained on."""
 
-from abc import ABC, abstractmethod
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,9 +16,16 @@ class Tasks(NamedTuple):
     targets: Floats  # signs, or values to regress on
     weights: Floats
     sizes: Indices  # for each machine
+    rivals: int = 1  # how many machines each class is in
+
+    def slices(self) -> list[slice]:
+        return [
+            slice(stop - size, stop)
+            for size, stop in zip(self.sizes.tolist(), self.sizes.cumsum().tolist(), strict=True)
+        ]
 
 
-class Scheme(ABC):
+class Scheme:
     """Each machine trains on some whole segments of the rows."""
 
     def __init__(self, samples: Samples, segments: list[Indices], machine_segments: list[tuple[int, ...]]) -> None:
@@ -29,20 +35,41 @@ class Scheme(ABC):
     def tasks(self, machines: range) -> Tasks:
         rows = np.concatenate([self.segments[part] for number in machines for part in self._machine_segments[number]])
         sizes = self.sizes[machines.start : machines.stop]
-        return Tasks(rows, self._targets(rows, machines, sizes), self.samples.weights[rows], sizes)
+        return Tasks(
+            rows,
+            self._targets(rows, machines, sizes),
+            self.samples.weights[rows],
+            sizes,
+            max(1, len(self.segments) - 1),
+        )
 
-    @abstractmethod
-    def _targets(self, rows: Indices, machines: range, sizes: Indices) -> Floats: ...
+    def _targets(self, rows: Indices, machines: range, sizes: Indices) -> Floats:
+        return self.samples.targets[rows]
+
+    def lightest_share(self) -> float:
+        """The least share of a machine's weight that one of its two sides has."""
+        return 1.0
 
 
-class _Classification(Scheme):
+class Single(Scheme):
+    """One machine on all the rows."""
+
+    def __init__(self, samples: Samples) -> None:
+        super().__init__(samples, [samples.rows], [(0,)])
+
+
+class Classification(Scheme):
     positives: Indices  # the class of each machine whose sign is +1
+
+    def _class_totals(self) -> Floats:
+        rows = self.samples.rows
+        return np.bincount(self.samples.targets[rows], self.samples.weights[rows]).astype(float)
 
     def _targets(self, rows: Indices, machines: range, sizes: Indices) -> Floats:
         return 2.0 * (self.samples.targets[rows] == self.positives[machines.start : machines.stop].repeat(sizes)) - 1
 
 
-class OneVsOne(_Classification):
+class OneVsOne(Classification):
     """A machine for each pair of classes, in which the first is positive."""
 
     def __init__(self, samples: Samples, classes: int) -> None:
@@ -52,10 +79,18 @@ class OneVsOne(_Classification):
         self.pairs = np.array(pairs)
         self.positives = self.pairs[:, 0]
 
+    def lightest_share(self) -> float:
+        totals = self._class_totals()
+        return float(totals.min() / (totals.min() + totals.max()))
 
-class OneVsRest(_Classification):
+
+class OneVsRest(Classification):
     """A machine for each class. Two classes need only one, in which the second is positive."""
 
     def __init__(self, samples: Samples, classes: int) -> None:
         self.positives = np.arange(classes) if classes > 2 else np.array([1])
         super().__init__(samples, [samples.rows], [(0,)] * self.positives.size)
+
+    def lightest_share(self) -> float:
+        totals = self._class_totals()
+        return float(totals.min() / totals.sum())

@@ -1,5 +1,6 @@
 """Train every machine of a scheme, within the memory budget and on all threads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,13 +8,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from margent.kernels.callable_gram import CallableGram, length, values
-from margent.kernels.cpu_gram import coordinate_gram, precomputed_gram
+from margent.kernels.cpu_gram import LinearGram
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
 from margent.machines.certificate import Certificate
-from margent.machines.formulations import Formulation
+from margent.machines.formulations import EXACT_UP_TO, Formulation, Margin, SoftMargin, Solution
+from margent.machines.grams import gram_of, require_feature_space
+from margent.machines.held_out import calibrate
+from margent.machines.linear import linear_duals
 from margent.machines.model import Model
 from margent.machines.samples import Coefficients, Samples
 from margent.machines.schemes import Scheme, Tasks
@@ -23,10 +26,9 @@ from margent.solver.problem import SOLVED
 from margent.solver.solve import Solver
 from margent.solver.workspace import entries_for
 
-EXACT_UP_TO = 500  # distinct rows
 _WAVE_VARIABLES = 2**15  # small problems travel together, so that Python's share of the time stays small
 _WAVE_OPERATIONS = 2e8
-_WHOLE_CALLABLE_UP_TO = 2000  # rows, whose matrix takes 32 MB
+_LINEAR_ROUTE_FROM = 1500  # rows of a typical machine
 
 
 class Fit(NamedTuple):
@@ -34,14 +36,41 @@ class Fit(NamedTuple):
     certificate: Certificate
     steps: NDArray[np.int64]  # for each machine
     statuses: NDArray[np.int64]
+    units: Floats  # the bound on a coefficient of weight 1
 
 
-class _Wave(NamedTuple):
-    coefs: Coefficients
+class Wave(NamedTuple):
+    """Some machines, solved. After the coefficients, each field has an entry for each machine."""
+
+    rows: Indices
+    machines: Indices
+    coefs: Floats
     intercepts: Floats
     units: Floats
-    problems: NDArray
-    certificates: list[Certificate]
+    measures: Floats  # the numbers of a Certificate
+    steps: Indices
+    statuses: Indices
+    sigmoids: Floats
+
+    @classmethod
+    def of(
+        cls,
+        tasks: Tasks,
+        first: int,
+        solution: Solution,
+        violations: Floats,
+        steps: Indices,
+        statuses: Indices,
+        sigmoids: Floats,
+    ) -> "Wave":
+        support = solution.coefs.nonzero()[0]
+        coefs = (
+            tasks.rows[support],
+            first + tasks.sizes.cumsum().searchsorted(support, "right"),
+            solution.coefs[support],
+        )
+        measures = np.array((violations, solution.duals + solution.gaps, solution.duals, solution.gaps)).T
+        return cls(*coefs, solution.intercepts, solution.units, measures, steps, statuses, sigmoids)
 
 
 @dataclass(frozen=True)
@@ -50,73 +79,96 @@ class Trainer:
     formulation: Formulation
     tol: float
     control: Control
+    is_calibrated: bool = False
 
     def train(self, scheme: Scheme, previous: Model | None = None) -> Fit:
         """Fit the scheme's machines, starting from those of a previous model if it could be of these rows."""
+        self.formulation.check(scheme)
         samples, control, count = scheme.samples, self.control, scheme.sizes.size
-        is_exact = samples.rows.size <= EXACT_UP_TO
-        gram, layout = self._gram(samples, rough=not is_exact)
+        is_exact, guesses = samples.rows.size <= EXACT_UP_TO, _guesses(samples, previous, count)
+        is_linear = self.kernel.function == "linear" and self.formulation.as_linear() is not None
+        is_routed = is_linear and scheme.sizes.sum() >= _LINEAR_ROUTE_FROM * count
+        rough = not (is_exact or is_routed)
+        gram, layout = gram_of(self.kernel, samples, self.formulation.ignores_origin, rough, control.threads)
+        if self.formulation.needs_feature_space:
+            require_feature_space(self.kernel, gram, samples.rows, self.formulation.needs_feature_space)
+
         # A problem's memory shapes its path, so it must not depend on the number of threads.
         memory, fastest = control.memory // min(count, 2), gram.rough or gram
-        needed = min(memory, entries_for(int(scheme.sizes.max())) * fastest.dtype.itemsize)
+        needed = max(1, min(memory, entries_for(int(scheme.sizes.max())) * fastest.dtype.itemsize))
         at_once = max(1, min(control.threads, control.memory // needed))
         if count > 1 and not is_exact:
             fastest.share(scheme.segments, control.memory - at_once * needed)
-        solver, guesses = Solver(gram, control, memory, is_exact), _guesses(samples, previous, count)
-        waves = _waves(scheme.sizes, fastest.cost)
+        solver, waves = Solver(gram, control, memory, is_exact), split_into_waves(scheme.sizes, fastest.cost)
         shares = dict.fromkeys(waves, 0.0)
 
-        def solve(machines: range) -> _Wave:
+        def solve(machines: range) -> Wave:
             def report(share: float) -> None:
                 if control.on_progress:
                     shares[machines] = max(shares[machines], share * len(machines))
                     control.on_progress(sum(shares.values()) / count)
 
-            tasks = scheme.tasks(machines)
-            batch = self.formulation.pose(tasks, gram, self.tol, _guess(guesses, tasks, machines))
+            tasks, steps = scheme.tasks(machines), None
+            guess = None if guesses is None else np.ravel(guesses[np.repeat(machines, tasks.sizes), tasks.rows])
+            if is_routed and isinstance(gram, LinearGram):
+                guess, steps = linear_duals(gram.design, tasks, self.formulation, guess, self.tol, control)
             has_idle_threads = at_once < control.threads or machines in waves[-at_once:]
-            solver.solve(batch, whole_segments=True, use_team=has_idle_threads, report=report)
-            report(1.0)
-            solution, problems = self.formulation.read(tasks, batch), batch.problems
-            support = solution.coefs.nonzero()[0]
-            owners = machines.start + tasks.sizes.cumsum().searchsorted(support, "right")
-            measures = problems["status"] == SOLVED, solution.violations, solution.duals + solution.gaps
-            columns = (column.tolist() for column in (*measures, solution.duals, solution.gaps))
-            coefs = Coefficients(tasks.rows[support], owners, solution.coefs[support])
-            return _Wave(coefs, solution.intercepts, solution.units, problems, list(map(Certificate, *columns)))
+            return self._solve(solver, gram, tasks, machines, guess, steps, has_idle_threads, report)
 
         try:
-            done = each(solve, waves, control.threads, at_once=at_once, cancel=control.cancel)
+            return self.assemble(
+                samples, layout, each(solve, waves, control.threads, at_once=at_once, cancel=control.cancel)
+            )
         except OverflowError:
             raise self.kernel.overflow() from None
-        return self._assemble(samples, layout, done)
 
-    def _gram(self, samples: Samples, rough: bool) -> tuple[Gram, Layout | None]:
-        kernel, X, threads = self.kernel, samples.X, self.control.threads
-        if callable(kernel.function):
-            if length(X) > _WHOLE_CALLABLE_UP_TO:
-                return CallableGram(kernel.function, X), None
-            X = values(kernel.function, X, X)
-        if not kernel.has_coordinates:
-            return precomputed_gram(X, threads), None
-        is_centred = kernel.is_radial or (kernel.function == "linear" and self.formulation.sums_to_zero)
-        layout = Layout.choose(X, samples.rows, is_centred)
-        return coordinate_gram(kernel, layout, X, samples.rows, threads, rough), layout
-
-    def _assemble(self, samples: Samples, layout: Layout | None, waves: list[_Wave]) -> Fit:
-        parts = [(*wave.coefs, wave.intercepts, wave.units, wave.problems) for wave in waves]
-        rows, machines, coefs, intercepts, units, problems = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    def _solve(
+        self,
+        solver: Solver,
+        gram: Gram,
+        tasks: Tasks,
+        machines: range,
+        guess: Floats | None,
+        steps: Indices | None,
+        use_team: bool,
+        report: Callable[[float], None],
+    ) -> Wave:
+        formulation = self.formulation
+        batch = formulation.pose(tasks, gram, guess)
+        problems = batch.problems
+        if steps is not None:
+            problems["steps"] = steps
+        scales = solver.solve(batch, lambda batch: formulation.scales(tasks, batch), self.tol, use_team, report)
+        solution, sigmoids = formulation.read(tasks, batch), np.empty((0, 2))
+        if self.is_calibrated and isinstance(formulation, Margin):
+            sigmoids = calibrate(solver, tasks, solution, formulation.training_scores(tasks, batch), use_team)
+        report(1.0)
+        return Wave.of(
+            tasks,
+            machines.start,
+            solution,
+            problems["violation"] / scales,
+            problems["steps"],
+            problems["status"],
+            sigmoids,
         )
-        certificate = Certificate.of_machines(tuple(each for wave in waves for each in wave.certificates))
-        if not np.isfinite(certificate.dual + intercepts.sum()):
-            raise self.kernel.overflow()
-        spread = samples.spread(Coefficients(rows, machines, coefs), units)
-        model = Model.of(self.kernel, samples, spread, intercepts.copy(), layout)
-        return Fit(model, certificate, problems["steps"], problems["status"])
+
+    def assemble(
+        self, samples: Samples, layout: Layout | None, waves: list[Wave], normals: Floats | None = None
+    ) -> Fit:
+        done = waves[0] if len(waves) == 1 else Wave(*map(np.concatenate, zip(*waves, strict=True)))
+        outcomes = zip(done.statuses.tolist(), done.measures.tolist(), strict=True)
+        certificate = Certificate.of_machines(tuple(Certificate(status == SOLVED, *own) for status, own in outcomes))
+        if not np.isfinite(certificate.dual + done.intercepts.sum()):
+            raise OverflowError
+        has_ridge = isinstance(self.formulation, SoftMargin) and self.formulation.is_squared
+        coefs = samples.spread(Coefficients(*done[:3]), None if has_ridge else done.units)
+        sigmoids = done.sigmoids if self.is_calibrated else None
+        model = Model.of(self.kernel, samples, coefs, done.intercepts.copy(), layout, sigmoids, normals)
+        return Fit(model, certificate, done.steps, done.statuses, done.units)
 
 
-def _waves(sizes: Indices, cost: float) -> list[range]:
+def split_into_waves(sizes: Indices, cost: float) -> list[range]:
     """Consecutive machines, grouped into units of work."""
     waves, start, load = [], 0, 0.0
     for stop, size in enumerate(sizes.tolist(), 1):
@@ -139,7 +191,3 @@ def _guesses(samples: Samples, previous: Model | None, machines: int) -> sp.csr_
     rows = samples.first[previous.support[coefs.rows]]
     entries = coefs.values[rows >= 0], (coefs.machines[rows >= 0], rows[rows >= 0])
     return sp.csr_array(entries, shape=(machines, samples.first.size))
-
-
-def _guess(guesses: sp.csr_array | None, tasks: Tasks, machines: range) -> Floats | None:
-    return None if guesses is None else np.ravel(guesses[np.repeat(machines, tasks.sizes), tasks.rows])

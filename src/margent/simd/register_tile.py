@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 
 from margent.simd.cpu import REGISTER_COUNT
-from margent.simd.tracing import I32, Traced, broadcast, call, shuffle, suffix
-from margent.simd.vector import Lowering, address, first_lanes, primitive, read, vector_of, write
+from margent.simd.tracing import Traced, broadcast, shuffle
+from margent.simd.vector import Lowering, address, first_lanes, primitive, read, read_masked, vector_of, write
 
 PANEL = 4
 TILE_ROWS = 6
@@ -56,9 +56,8 @@ def transpose(_: Any, panel: Any, matrix: Any, indices: Any, start: Any, stop: A
         with cgutils.for_range_slice(builder, index(0), index(PANEL * size), index(size)) as (lane, _):
             rows, features = _row_pointers(context, builder, signature, args, builder.add(args[3], lane), size)
             with cgutils.for_range_slice(builder, index(0), features, index(size)) as (feature, _):
-                options = I32(4), first_lanes(builder, builder.sub(features, feature), size), kind(None)
-                sources = (builder.bitcast(builder.gep(row, [feature]), kind.as_pointer()) for row in rows)
-                square = [call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, at, *options) for at in sources]
+                mask = first_lanes(builder, builder.sub(features, feature), size)
+                square = [read_masked(builder, builder.gep(row, [feature]), kind, mask) for row in rows]
                 offset = builder.add(builder.mul(feature, index(PANEL * size)), lane)
                 target = address(context, builder, panel, args[0], offset)
                 for k, column in enumerate(_transposed(builder, square)):

@@ -89,6 +89,24 @@ def load(_: Any, array: Any, offset: Any, registers: Any) -> Lowering:
     return vector(array, types.intp, registers), emit
 
 
+def read_masked(builder: ir.IRBuilder, pointer: ir.Value, kind: ir.VectorType, mask: ir.Value) -> ir.Value:
+    """Lanes outside the mask are not touched, and come back as zeros."""
+    source = builder.bitcast(pointer, kind.as_pointer())
+    return call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, source, I32(4), mask, kind(None))
+
+
+@primitive
+def load_first(_: Any, array: Any, offset: Any, registers: Any, count: Any) -> Lowering:
+    """Load the first `count` lanes only."""
+    vector = vector_of(array, registers.literal_value)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        pointer, mask = address(context, builder, array, *args[:2]), first_lanes(builder, args[3], vector.count)
+        return read_masked(builder, pointer, context.get_value_type(vector), mask)
+
+    return vector(array, types.intp, registers, types.intp), emit
+
+
 @primitive
 def splat(_: Any, array: Any, value: Any, registers: Any) -> Lowering:
     """A vector of the array's precision with `value` in every lane."""

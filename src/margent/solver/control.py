@@ -1,9 +1,12 @@
 """What the caller decides about a run, and how a run learns that it must end."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING
 
 UNLIMITED = 2**62
 
@@ -22,12 +25,16 @@ class Control:
     most_steps: int = UNLIMITED  # for each problem
     deadline: float = math.inf  # on the monotonic clock
     on_progress: Callable[[float], None] | None = None  # is told the share that is done
-    _is_cancelled: bool = field(default=False, init=False)
+    cancellation: threading.Event = field(default_factory=threading.Event)
 
     def cancel(self) -> None:
-        self._is_cancelled = True
+        self.cancellation.set()
+
+    def status_after(self, steps: int) -> int:
+        """RUNNING, or the limit that has been reached."""
+        return OUT_OF_TIME if self.is_out_of_time() else OUT_OF_STEPS if steps >= self.most_steps else RUNNING
 
     def is_out_of_time(self) -> bool:
-        if self._is_cancelled:
+        if self.cancellation.is_set():
             raise Cancelled
         return time.monotonic() > self.deadline

@@ -31,12 +31,15 @@ class Descent:
         self.largest_set = math.isqrt(self.entries // (3 if self.can_pivot else 1)) - PADDING
         self._workspaces: dict[int, Workspace] = {}
 
-    def improve(self, batch: Batch, goal: float, whole_segments: bool = False, use_team: bool = True) -> None:
+    def improve(
+        self, batch: Batch, goal: float, use_team: bool, largest_to_pivot: int, whole_segments: bool = False
+    ) -> None:
         """Bring each RUNNING problem's violation to `goal` times its `tol`, or give it the status that says why not."""
         gram, problems = self.gram, batch.problems
         sizes = problems["stop"] - problems["start"]
         size = int(sizes[problems["status"] == RUNNING].max(initial=0))
         work = self._workspace(size)
+        work.state["last_problem"] = -2
         is_shared_out = use_team and self.control.threads > 1 and size * gram.batch * gram.cost > _OPERATIONS_TO_SHARE
         source = RowSource.unavailable(gram.dtype) if is_shared_out else gram.row_source()
         effort = Effort(
@@ -55,7 +58,9 @@ class Descent:
                 continue
             status = advance(work, source, gram.diagonal, *batch, effort)
         if self.can_pivot:
-            for number in np.flatnonzero((problems["status"] == STALLED) & (sizes <= self.largest_set)).tolist():
+            for number in np.flatnonzero(
+                (problems["status"] == STALLED) & (sizes <= min(largest_to_pivot, self.largest_set))
+            ).tolist():
                 self.pivot(batch.variables_of(number), problems[number], goal)
 
     def pivot(self, variables: NDArray, problem: np.void, goal: float) -> None:

@@ -36,6 +36,7 @@ PROBLEM = np.dtype(
         ("start", "i8"),  # its variables
         ("stop", "i8"),
         ("tol", "f8"),  # the violation that counts as converged
+        ("inherits", "i8"),  # whether it has the very rows of the problem before, and may keep their kernel values
         ("steps", "i8"),
         ("status", "i8"),
         ("noise", "f8"),  # how well float64 can know the gradient
@@ -48,7 +49,7 @@ PROBLEM = np.dtype(
 )
 
 # What became of a problem or of a working set.
-RUNNING, SOLVED, STALLED, OUT_OF_STEPS, OUT_OF_TIME, OUT_OF_PRECISION, OUT_OF_ROOM, NEEDS_ROWS = range(8)
+RUNNING, SOLVED, STALLED, OUT_OF_STEPS, OUT_OF_TIME, OUT_OF_PRECISION, OUT_OF_ROOM, NEEDS_ROWS, NO_MARGIN = range(9)
 
 
 def new_variables(
@@ -76,7 +77,7 @@ class Batch(NamedTuple):
     problems: NDArray
 
     @classmethod
-    def of(cls, variables: NDArray, sizes: Sequence[int] | NDArray[np.intp], tol: ArrayLike) -> "Batch":
+    def of(cls, variables: NDArray, sizes: Sequence[int] | NDArray[np.intp], tol: ArrayLike = 1.0) -> "Batch":
         problems, stops = np.zeros(len(sizes), PROBLEM), np.add.accumulate(sizes)
         problems["start"], problems["stop"], problems["tol"] = stops - sizes, stops, tol
         return cls(variables, problems)
@@ -86,16 +87,26 @@ class Batch(NamedTuple):
         return self.variables[problem["start"] : problem["stop"]]
 
     def start_near(self, guess: NDArray[np.float64]) -> None:
-        """Move the start toward a guess, as far as the boxes and the groups' sums allow."""
+        """Move the start to a guess, then back as little as the boxes and the groups' sums require."""
         variables, sizes = self.variables, np.diff(self.starts)
-        move = np.clip(guess, variables["lo"], variables["hi"]) - variables["beta"]
-        group = 2 * np.arange(sizes.size).repeat(sizes) + variables["group"]
-        up, down = (np.bincount(group, np.maximum(sign * move, 0))[group] for sign in (1, -1))
-        own, other = np.where(move > 0, up, down), np.where(move > 0, down, up)
-        is_too_much = own > other * (1 + 1e-14)
-        move[is_too_much] *= other[is_too_much] / own[is_too_much]
-        start = np.where(is_too_much, variables["beta"] + move, guess)
-        variables["beta"] = np.clip(start, variables["lo"], variables["hi"])
+        lo, hi, old = variables["lo"], variables["hi"], variables["beta"]
+        start, group = np.clip(guess, lo, hi), 2 * np.arange(sizes.size).repeat(sizes) + variables["group"]
+        for may_move in ((lo < start) & (start < hi), True):  # variables on a bound are best left there
+            move = start - old
+            excess = np.bincount(group, move)
+            excess *= abs(excess) > 1e-14 * np.bincount(group, abs(move))
+            if not excess.any():
+                break
+            back = np.where(may_move & (move * excess[group] > 0), move, 0)
+            room = np.bincount(group, back)
+            share = np.minimum(np.divide(excess, room, out=0 * room, where=room != 0), 1)
+            start = np.clip(start - back * share[group], lo, hi)
+        variables["beta"] = start
+
+    @property
+    def was_stopped(self) -> NDArray[np.bool_]:
+        """For each problem, whether the caller's limits ended it."""
+        return (self.problems["status"] == OUT_OF_STEPS) | (self.problems["status"] == OUT_OF_TIME)
 
     @property
     def starts(self) -> NDArray[np.intp]:

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from margent.kernels.gram import Gram
+from margent.kernels.gram import Floats, Gram, Indices
 from margent.runtime.compile import compiled
 from margent.solver.optimality import EVERYWHERE, find_extremes
 from margent.solver.problem import Batch
 
 _SAFETY = 3.0  # on a root sum of squares of errors that are each at most their estimate
+_TYPICAL = 0.2  # an error, as a share of its estimate
 _NEGLIGIBLE = 1e-8  # doubt, as a share of `tol`
 _PROBES = 16  # variables of each problem that are rechecked only to test the estimate
 
@@ -23,6 +24,21 @@ def add_doubt(variables: NDArray, problems: NDArray, before: NDArray, of_row: ND
         spread = _SAFETY * np.sqrt(squares)
         for k in range(start, stop):
             variables[k].doubt += spread * of_row[variables[k].row]
+
+
+@compiled
+def estimate_noise(variables: NDArray, problems: NDArray, of_row: NDArray, of_col: NDArray) -> None:
+    """The error of a gradient that is computed from scratch, at a typical row among those that decide the level."""
+    for p in range(problems.size):
+        squares = inside = everywhere = 0.0
+        count = 0
+        for k in range(problems[p].start, problems[p].stop):
+            v = variables[k]
+            is_free = (v.lo < v.beta) & (v.beta < v.hi)
+            squares += (v.beta * of_col[v.row]) ** 2
+            inside, everywhere, count = inside + of_row[v.row] * is_free, everywhere + of_row[v.row], count + is_free
+        typical = inside / count if count else everywhere / (problems[p].stop - problems[p].start)
+        problems[p].noise = _TYPICAL * typical * np.sqrt(squares)
 
 
 @compiled
@@ -43,18 +59,23 @@ def _mark_doubtful(
             marks[0, k] |= found & (variables[k].doubt > negligible)
 
 
-def recompute(gram: Gram, batch: Batch, places: NDArray[np.intp], support: NDArray[np.intp]) -> NDArray[np.float64]:
-    """The gradients of the variables at `places`, from scratch."""
-    variables, starts = batch.variables, batch.starts
-    rows, beta = variables["row"], variables["beta"]
-    kernel_part = gram.products(
-        rows[places].astype(np.intp),
-        rows[support].astype(np.intp),
-        beta[support],
-        places.searchsorted(starts),
-        support.searchsorted(starts),
-    )
-    return variables["target"][places] - variables["ridge"][places] * beta[places] - kernel_part
+def hessian_times(gram: Gram, batch: Batch, places: Indices, support: Indices, coefs: Floats) -> Floats:
+    """(K + diag(ridge)) @ coefs at `places`, each problem by itself. `coefs` matter only at `support`."""
+    variables, starts, rows = batch.variables, batch.starts, batch.variables["row"]
+    sides = rows[places].astype(np.intp), rows[support].astype(np.intp)
+    product = gram.products(*sides, coefs[support], places.searchsorted(starts), support.searchsorted(starts))
+    return product + variables["ridge"][places] * coefs[places]
+
+
+def correct(exact: Gram, batch: Batch, places: Indices, support: Indices) -> Floats:
+    """Recompute some gradients from scratch, and return how wrong they were."""
+    variables = batch.variables
+    right = variables["target"][places] - hessian_times(exact, batch, places, support, variables["beta"])
+    if not np.isfinite(right).all():
+        raise OverflowError
+    errors = abs(right - variables["gradient"][places])
+    variables["gradient"][places], variables["doubt"][places] = right, 0
+    return errors
 
 
 def recheck(exact: Gram, batch: Batch) -> None:
@@ -62,19 +83,16 @@ def recheck(exact: Gram, batch: Batch) -> None:
 
     The errors that this finds test the estimate of the others. Where they come near it, it is raised.
     """
-    gradient, doubt = batch.variables["gradient"], batch.variables["doubt"]
-    marks, extremes = np.empty((2, gradient.size), bool), np.empty((2, 2))
+    doubt = batch.variables["doubt"]
+    marks, extremes = np.empty((2, doubt.size), bool), np.empty((2, 2))
     while True:
         _mark_doubtful(*batch, EVERYWHERE, extremes, marks)
         places = marks[0].nonzero()[0]
         if not places.size:
             return
-        right = recompute(exact, batch, places, marks[1].nonzero()[0])
-        if not np.isfinite(right).all():
-            raise OverflowError
+        doubts = doubt[places]
         with np.errstate(invalid="ignore"):
-            surprise = abs(right - gradient[places]) / doubt[places]
-        gradient[places], doubt[places] = right, 0
+            surprise = correct(exact, batch, places, marks[1].nonzero()[0]) / doubts
         if surprise.max() > 0.5:
             owners = batch.problems["stop"].searchsorted(places, "right")
             for number in np.unique(owners[surprise > 0.5]):

@@ -117,17 +117,19 @@ def _refresh(work: Workspace, diagonal: NDArray, patience: float) -> int:
 
 
 @internal
-def _load(work: Workspace, variables: NDArray, goal: float, steps: int) -> None:
+def _load(work: Workspace, variables: NDArray, goal: float, steps: int, keeps_rows: bool) -> None:
     state, size = work.state[0], variables.size
     stride = size + -size % PADDING
     state.stride = stride + PADDING * (stride % 512 == 0)  # a power of two would crowd a few cache sets
     state.size, state.groups, state.goal, state.steps, state.steps_at_refresh = size, 1, goal, steps, -1
-    state.filled = state.filled_at_steps = state.wanted = state.is_permuted = state.effort = 0
-    for k in range(size):
-        work.variables[k] = variables[k]
-        v = work.variables[k]
-        v.origin, work.rows[k], work.slot[k], work.settled[k] = k, v.row, 0, v.beta
-        state.groups = max(state.groups, v.group + 1)
+    state.filled, state.is_permuted = state.filled * keeps_rows, state.is_permuted * keeps_rows
+    state.filled_at_steps = state.wanted = state.effort = 0
+    for position in range(size):
+        origin = work.variables[position].origin if keeps_rows else position
+        work.variables[position] = variables[origin]
+        v = work.variables[position]
+        v.origin, work.rows[origin], work.settled[position] = origin, v.row, v.beta
+        work.slot[position], state.groups = work.slot[position] * keeps_rows, max(state.groups, v.group + 1)
     for k in range(state.stride):
         work.store[k] = 0
 
@@ -148,7 +150,13 @@ def advance(
         own, status = variables[problem.start : problem.stop], RUNNING
         must_refresh = state.size == 0
         if must_refresh:
-            _load(work, own, effort.goal * problem.tol, problem.steps)
+            _load(
+                work,
+                own,
+                effort.goal * problem.tol,
+                problem.steps,
+                problem.inherits and state.last_problem == number - 1,
+            )
         while status == RUNNING:
             accept_rows(work)
             if spent > _EFFORT_PER_CALL and not must_refresh:
@@ -191,5 +199,6 @@ def advance(
         for position in range(state.size):
             v = work.variables[position]
             own[v.origin].beta, own[v.origin].gradient = v.beta, v.gradient
+        state.last_problem = -2 if status == OUT_OF_ROOM else number
         problem.status, problem.steps, state.size, state.wanted = status, state.steps, 0, 0
     return SOLVED

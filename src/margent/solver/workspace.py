@@ -18,6 +18,7 @@ GRADIENT, CURVATURE, POSITION, READY_MASKS, WAITING_MASKS, LANE_ROWS = 0, 1, 2, 
 STATE = np.dtype(
     [
         ("size", "i8"),
+        ("last_problem", "i8"),  # whose kernel rows are still in the store
         ("stride", "i8"),
         ("active", "i8"),  # the steps look at this many positions
         ("groups", "i8"),

@@ -1,0 +1,1 @@
+"""Solvers for problems whose kernel is linear, which work on w itself."""

@@ -1,0 +1,96 @@
+"""Results that print as tables, in a terminal and in a notebook."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+_ROWS_SHOWN = 24
+
+
+class Table(NamedTuple):
+    title: str
+    columns: Mapping[str, Any]
+    notes: Sequence[str] = ()
+
+    def _cells(self) -> list[list[str]]:
+        count = len(next(iter(self.columns.values())))
+        half = _ROWS_SHOWN // 2
+        shown = range(count) if count <= _ROWS_SHOWN else [*range(half), None, *range(count - half, count)]
+        rows = [["..." if row is None else _cell(column[row]) for column in self.columns.values()] for row in shown]
+        return [list(self.columns), *rows]
+
+    def as_text(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        pads = [str.ljust if isinstance(column[0], str) else str.rjust for column in self.columns.values()]
+        lines = (
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in cells
+        )
+        return "\n".join([self.title, *map(str.rstrip, lines), *self.notes])
+
+    def as_html(self) -> str:
+        header, *rows = (
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for number, row in enumerate(self._cells())
+            for tag in ["td" if number else "th"]
+        )
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        table = f"<table><thead>{header}</thead><tbody>{''.join(rows)}</tbody></table>"
+        return f"<p><b>{escape(self.title)}</b></p>{table}{notes}"
+
+
+def _cell(value: Any) -> str:
+    return (
+        f"{0.0 if abs(float(value)) < 1e-11 else value:.6g}" if isinstance(value, float | np.floating) else str(value)
+    )
+
+
+class Tabular(ABC):
+    @abstractmethod
+    def table(self) -> Table:
+        """What is printed."""
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.table().columns)
+
+    def __repr__(self) -> str:
+        return self.table().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.table().as_html()
+
+
+class Summarised(Tabular):
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """The figures that stand for it in a table of several machines."""
+
+
+Result = TypeVar("Result", bound=Summarised)
+
+
+class ByMachine(Tabular, Mapping[tuple[Any, Any], Result]):
+    """A result for each machine of a multiclass model, by its pair of classes: (positive, negative or "rest")."""
+
+    def __init__(self, results: dict[tuple[Any, Any], Result]) -> None:
+        self._results = results
+
+    def __getitem__(self, pair: tuple[Any, Any]) -> Result:
+        return self._results[pair]
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def table(self) -> Table:
+        rows = [{"class": pair[0], "against": pair[1], **result.summary()} for pair, result in self.items()]
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        return Table(f"{len(self)} machines; index by (class, against) for the whole of one", columns)
