@@ -16,18 +16,16 @@ PEERS = {"sklearn": "scikit-learn", "liblinear": "LIBLINEAR", "onedal": "oneDAL"
 
 def main(results, chart):
     ratios = {}
-    print(
-        "| Suite | Case | Fit, s | Fastest peer, s | Fit | Predict | KKT | Peer's KKT |\n|---|---|--:|--:|--:|--:|--:|--:|"
-    )
+    print("| Suite | Case | Fit, s | Fastest peer, s | Fit | Predict | KKT | Peer's KKT |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name, peers in json.loads(Path(results).read_text()).items():
         ours, suite = peers.pop("margent"), CASES[name]["suite"]
         who, peer = min(peers.items(), key=lambda item: item[1]["fit"])
         fit, predict = (min(own[key] for own in peers.values()) / ours[key] for key in ("fit", "predict"))
         ratios.setdefault(suite, {})[name] = fit, predict
         kkt = " | ".join(f"{own['kkt']:.1e}" if "kkt" in own else "" for own in (ours, peer))
-        print(
-            f"| {suite} | {name} | {ours['fit']:.3g} | {PEERS[who]} {peer['fit']:.3g} | {fit:.1f}x | {predict:.1f}x | {kkt} |"
-        )
+        seconds = f"{ours['fit']:.3g} | {PEERS[who]} {peer['fit']:.3g}"
+        print(f"| {suite} | {name} | {seconds} | {fit:.1f}x | {predict:.1f}x | {kkt} |")
 
     _, ax = plt.subplots(figsize=(7, 1 + 0.2 * sum(map(len, ratios.values()))), layout="constrained")
     for suite, own in ratios.items():

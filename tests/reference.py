@@ -38,11 +38,14 @@ def solve_qp(Q, target, lo, hi, sums=()):
     cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(b) - len(sums))]
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-10
     P = sp.csc_matrix(np.triu(Q))
-    result = clarabel.DefaultSolver(P, -np.asarray(target, float), sp.csc_matrix(A), b, cones, settings).solve()
-    assert "Solved" in str(result.status)
-    return np.array(result.x), -result.obj_val
+    for tolerance, step in itertools.product((1e-11, 1e-9), (0.99, 0.8)):
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
+        settings.max_step_fraction = step
+        result = clarabel.DefaultSolver(P, -np.asarray(target, float), sp.csc_matrix(A), b, cones, settings).solve()
+        if "Solved" in str(result.status):
+            return np.array(result.x), -result.obj_val
+    raise AssertionError(f"The reference solver failed: {result.status}")
 
 
 def blobs(rows=60, classes=2, features=3, seed=0, spread=1.5):

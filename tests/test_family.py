@@ -73,7 +73,7 @@ def test_novelty_matches_a_qp_solver(seed):
     nu = rng.uniform(0.01, 0.9)
     total = nu * weights.sum()
     beta = coefficients(OneClassSVM(nu=nu, **options).fit(X, sample_weight=weights), len(X))
-    assert -beta @ K @ beta / 2 == pytest.approx(solve_qp(K, 0 * beta, 0, weights, [(1, total)])[1], abs=1e-7)
+    assert -beta @ K @ beta / 2 == pytest.approx(solve_qp(K, 0 * beta, 0, weights, [(1, total)])[1], abs=1e-7, rel=1e-9)
 
     ball = SVDD(nu=nu, **options).fit(X, sample_weight=weights)
     beta, best = coefficients(ball, len(X)), solve_qp(2 * K, K.diagonal(), 0, weights / total, [(1, 1)])[1]

@@ -233,7 +233,7 @@ def test_class_with_zero_weight_dense():
 def test_all_zero_weights_are_an_error(name):
     """Weights that are all zero give a ValueError that mentions weights."""
     X, y = blobs()
-    with pytest.raises(ValueError, match="(?i)weight"):
+    with pytest.raises(ValueError, match=r"(?i)weight"):
         getattr(svm, name)().fit(X, y, sample_weight=np.zeros(len(y)))
 
 

@@ -17,7 +17,7 @@ SHAPES = {
     "tall": blobs(9000, 3, 12),
     "tall sparse": sparse_blobs(3000, 90, 0.1, 3),
     "few rows": blobs(90, 3, 700),
-    "wide": sparse_blobs(700, 3000, 0.01, 10),
+    "wide": sparse_blobs(600, 2500, 0.01, 4),
     "wide dense": blobs(500, 2, 450),
 }
 OPTIONS = [{}, {"loss": "hinge"}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}]

@@ -43,7 +43,7 @@ def test_margins_of_the_textbook_example(model):
     assert_allclose([found.width, found.primal, found.dual], [3 / 5**0.5, 16 / 9, 16 / 9])
     assert "on the margin" in repr(found)
     assert "&lt;no&gt;" in found._repr_html_()
-    assert_array_equal(found.to_frame()["slack"], found.slack)
+    assert_allclose(found.to_frame()["slack"], found.slack, atol=1e-11)
     assert not hasattr(SVC().fit(X, y), "hyperplane_")
 
 
@@ -116,7 +116,7 @@ def test_the_span_of_many_free_vectors_tracks_the_test_error():
 
 
 def test_structure_is_nested_and_agrees_with_single_fits():
-    X, y = blobs(2000, spread=4)
+    X, y = blobs(2000, spread=2)
     model = SVC(gamma=0.1)
     found = structure(model, X, y)
     assert not hasattr(model, "support_")

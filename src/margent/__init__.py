@@ -16,12 +16,24 @@ if TYPE_CHECKING:
     from margent.estimators.novelty import OneClassSVM as OneClassSVM
     from margent.estimators.regressors import SVR as SVR
     from margent.estimators.regressors import NuSVR as NuSVR
+    from margent.estimators.search import SVCCV as SVCCV
+    from margent.estimators.search import SVRCV as SVRCV
+    from margent.formats.model_file import load as load
+    from margent.formats.model_file import save as save
+    from margent.formats.table_model import TableModel as TableModel
     from margent.machines.certificate import Certificate as Certificate
     from margent.machines.hard_margin import NotSeparableError as NotSeparableError
     from margent.theory.hyperplane import Hyperplane as Hyperplane
     from margent.theory.margins import Margins as Margins
     from margent.theory.risk import RiskBounds as RiskBounds
     from margent.theory.structure import Structure as Structure
+    from margent.workflows.describe import describe as describe
+    from margent.workflows.export import export as export
+    from margent.workflows.fit import FitResult as FitResult
+    from margent.workflows.fit import fit_table as fit_table
+    from margent.workflows.predict import evaluate_table as evaluate_table
+    from margent.workflows.predict import predict_table as predict_table
+    from margent.workflows.report import write_report as write_report
 
 # Importing scikit-learn and Numba takes a second, which `margent --help` should not wait for.
 _NAMES_BY_MODULE = {
@@ -30,12 +42,20 @@ _NAMES_BY_MODULE = {
     "estimators.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
     "estimators.novelty": ("OneClassSVM", "SVDD"),
     "estimators.regressors": ("SVR", "NuSVR"),
+    "estimators.search": ("SVCCV", "SVRCV"),
+    "formats.model_file": ("load", "save"),
+    "formats.table_model": ("TableModel",),
     "machines.certificate": ("Certificate",),
     "machines.hard_margin": ("NotSeparableError",),
     "theory.hyperplane": ("Hyperplane",),
     "theory.margins": ("Margins",),
     "theory.risk": ("RiskBounds",),
     "theory.structure": ("Structure",),
+    "workflows.describe": ("describe",),
+    "workflows.export": ("export",),
+    "workflows.fit": ("FitResult", "fit_table"),
+    "workflows.predict": ("evaluate_table", "predict_table"),
+    "workflows.report": ("write_report",),
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

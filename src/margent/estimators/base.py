@@ -67,7 +67,7 @@ class Estimator(BaseEstimator):
                 f"{statuses.size} machines, which then give a constant answer: their classes overlap by more than "
                 "that share of the rows, as far as this kernel can tell. Raise nu."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=_callers_level())
+            warn(message)
             return
         if OUT_OF_TIME in statuses:
             cause, remedy = f"Solver terminated early (max_time={self.max_time})", "Allow more time"
@@ -76,9 +76,7 @@ class Estimator(BaseEstimator):
         else:
             cause, remedy = "Solver stopped at the limit of float64's precision on this problem", "Lower C, raise tol"
         found = f"the KKT violation is {self.certificate_.kkt_violation:.3g}, with tol={self.tol:g}"
-        warnings.warn(
-            f"{cause}: {found}. {remedy}, or scale the features.", ConvergenceWarning, stacklevel=_callers_level()
-        )
+        warn(f"{cause}: {found}. {remedy}, or scale the features.")
 
     @property
     def hyperplane_(self) -> Hyperplane | tuple[Hyperplane, ...]:
@@ -100,10 +98,11 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
 
 
-def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside margent."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return 1 + len(list(takewhile(lambda frame: frame.f_globals.get("__package__", "") == __package__, frames)))
+def warn(message: str) -> None:
+    """A ConvergenceWarning that points at the first frame outside the estimators."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = list(takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames))
+    warnings.warn(message, ConvergenceWarning, stacklevel=len(inside) + 1)
 
 
 def as_configured(matrix: Any) -> Any:

@@ -14,13 +14,13 @@ from margent.estimators.kernel_base import KernelEstimator
 from margent.estimators.parameters import COMMON, POSITIVE_OR_INFINITE, one_of
 from margent.estimators.probability import ProbabilityMixin
 from margent.kernels.callable_gram import length
-from margent.kernels.gram import Floats
+from margent.kernels.gram import Floats, Indices
 from margent.kernels.kernel import KernelFunction
 from margent.machines import voting
 from margent.machines.calibration import probabilities
 from margent.machines.formulations import Formulation, NuMargin, SoftMargin
 from margent.machines.hard_margin import HardMargin, train_hard_margin
-from margent.machines.schemes import OneVsOne, OneVsRest
+from margent.machines.schemes import OneVsOne, OneVsRest, layout_rows
 
 
 class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metaclass=ABCMeta):
@@ -62,17 +62,17 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
             self._is_squared = isinstance(formulation, SoftMargin) and formulation.is_squared
             self._costs = np.full(fit.units.size, float(self.C)) if self._is_squared else fit.units
             self._fingerprint = fingerprint(None if callable(self.kernel) else X, labels)
-
-            support_classes, coefs = labels.numbers[self.support_], fit.model.coefficients
-            self.n_support_ = np.bincount(support_classes, minlength=classes).astype(np.int32)
-            self.n_iter_ = np.minimum(fit.steps, 2**31 - 1).astype(np.int32)
-            if isinstance(scheme, OneVsOne):  # LIBSVM's layout: a row for each class but the vector's own
-                own = support_classes[coefs.rows]
-                other = scheme.pairs.sum(axis=1)[coefs.machines] - own
-                self._set_dual_coef(other - (other > own), classes - 1)
-            else:
-                self._set_dual_coef(coefs.machines, scheme.positives.size)
+            self._lay_out_classes(labels.numbers[self.support_], fit.steps)
         return self
+
+    def _lay_out_classes(self, support_classes: Indices, steps: Indices) -> None:
+        coefs, classes = self._model.coefficients, self.classes_.size
+        self.n_support_ = np.bincount(support_classes, minlength=classes).astype(np.int32)
+        self.n_iter_ = np.minimum(steps, 2**31 - 1).astype(np.int32)
+        if self._has_pairs:
+            self._set_dual_coef(layout_rows(classes, coefs.machines, support_classes[coefs.rows]), classes - 1)
+        else:
+            self._set_dual_coef(coefs.machines, self.intercept_.size)
 
     def decision_function(self, X: Any) -> Floats:
         """Score rows, in float64.
@@ -96,12 +96,8 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if self.probability and self._model.sigmoids is not None:
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        if self._has_pairs and self.break_ties:
-            return self.classes_[self.decision_function(X).argmax(axis=1)]
         X, threads = self._new_rows(X)
-        rule = (
-            voting.by_votes if self._has_pairs else voting.by_sign if self.classes_.size == 2 else voting.by_top_score
-        )
+        rule = voting.rule_for(self.classes_.size, self._has_pairs, self.break_ties)
         return self.classes_[self._model.labels(X, rule, threads)]
 
     def _probabilities(self, X: Any) -> Floats | None:

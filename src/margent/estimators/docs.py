@@ -9,6 +9,17 @@ Class = TypeVar("Class", bound=type)
 # A name, or "Estimator.name" where one differs: its type, and what it means.
 _PARAMETERS = {
     "C": ("float", "The cost of a unit of loss. Larger fits the training rows more closely."),
+    "Cs": ("array-like", "The values of C to try. By default the search finds its own."),
+    "gammas": ("array-like", "The values of gamma to try. By default they follow the distances between rows."),
+    "epsilons": ("array-like", "The values of epsilon to try. By default they follow the spread of y."),
+    "cv": ("int, splitter or iterable", "As in GridSearchCV. None gives five shuffled folds, stratified for classes."),
+    "scoring": ("str or callable", "As in GridSearchCV. None means accuracy, or R^2."),
+    "criterion": (
+        "{'cv', 'radius_margin', 'span', 'vc'}",
+        "Choose by cross-validation, or by a risk bound without folds.",
+    ),
+    "Search.random_state": ("int or RandomState", "Seeds the default folds."),
+    "Search.max_time": ("float", "The seconds after which to stop searching, warn, and refit the best cell so far."),
     "break_ties": ("bool", "Break tied votes by `decision_function`, and not in favour of the first class."),
     "cache_size": ("float", "The memory for kernel values, in MB."),
     "class_weight": ("dict or 'balanced'", "Multiplies the weights of each class's rows; 'balanced' evens them out."),
@@ -69,17 +80,30 @@ n_support_ : ndarray of shape (n_classes,) or (1,)
 dual_coef_ : ndarray of shape (n_machines, n_SV)
     For one-vs-one, of shape (n_classes - 1, n_SV), in LIBSVM's layout."""
 
+_SEARCH_ATTRIBUTES = """
+cv_results_ : dict
+    With GridSearchCV's keys. A cell that was dropped early has NaN for its other folds and for its mean.
+best_params_ : dict
+best_score_ : float
+    For a risk bound, minus the bound.
+best_estimator_ : estimator
+    Fitted on all the rows.
+timed_out_ : bool
+    Whether `max_time` cut the search short."""
+
 
 def documented(cls: Class) -> Class:
     """Append the Parameters and Attributes sections to an estimator's docstring."""
     parameters, lines = inspect.signature(cls).parameters, []
+    family = "Search" if "Cs" in parameters else cls.__name__
     for name, parameter in parameters.items():
-        kind, meaning = _PARAMETERS.get(f"{cls.__name__}.{name}") or _PARAMETERS[name]
+        kind, meaning = _PARAMETERS.get(f"{family}.{name}") or _PARAMETERS[name]
         lines += [
             f"{name} : {kind}, default={parameter.default!r}",
             textwrap.indent(textwrap.fill(meaning, 100), "    "),
         ]
     attributes = _EVERY_ATTRIBUTES + _KERNEL_ATTRIBUTES * ("kernel" in parameters)
+    attributes = _SEARCH_ATTRIBUTES if family == "Search" else attributes
     sections = inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "-" * 10, *lines, "", "Attributes", "-" * 10
     cls.__doc__ = "\n".join(sections) + attributes
     return cls

@@ -14,6 +14,7 @@ from margent.estimators.inputs import checked_matrix
 from margent.kernels.callable_gram import length
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel, KernelFunction
+from margent.machines.certificate import Certificate
 from margent.machines.formulations import Formulation
 from margent.machines.model import Model
 from margent.machines.samples import Samples, merged_weights, variance
@@ -78,9 +79,13 @@ class KernelEstimator(Estimator):
         return Samples.of(X, targets, weights, Kernel(self.kernel).has_coordinates, control.threads)
 
     def _trainer(self, samples: Samples, sample_weights: Floats, formulation: Formulation, control: Control) -> Trainer:
-        """`sample_weights` leave out the classes' weights, which have no say in gamma."""
         control.memory, control.shrinking = int(self.cache_size * 2**20), bool(self.shrinking)
-        gamma, X = self.gamma, samples.X
+        kernel = self._resolved_kernel(self.gamma, samples, sample_weights, control.threads)
+        return Trainer(kernel, formulation, float(self.tol), control, bool(vars(self).get("probability")))
+
+    def _resolved_kernel(self, gamma: float | str, samples: Samples, sample_weights: Floats, threads: int) -> Kernel:
+        """`sample_weights` leave out the classes' weights, which have no say in gamma."""
+        X = samples.X
         if self.kernel == "linear" or not Kernel(self.kernel).has_coordinates:
             gamma = 1.0
         elif gamma == "auto":
@@ -88,31 +93,36 @@ class KernelEstimator(Estimator):
         elif gamma == "scale":
             weights = merged_weights(samples.first, sample_weights)
             with np.errstate(over="ignore", invalid="ignore"):
-                spread = variance(X, weights, control.threads) * X.shape[1]
+                spread = variance(X, weights, threads) * X.shape[1]
             gamma = 1 / spread if spread else 1.0
             if not 0 < gamma < math.inf:
                 raise ValueError("gamma='scale' overflows: the variance of X is beyond float64. Scale the features.")
-        kernel = Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
-        return Trainer(kernel, formulation, float(self.tol), control, bool(vars(self).get("probability")))
+        return Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
 
     def _train(self, train: Callable[[Scheme, Model | None], Fit], scheme: Scheme) -> Fit:
-        """Train, and set the attributes that every kernel estimator has."""
         fit = train(scheme, vars(self).get("_model") if self.warm_start else None)
-        model, X = fit.model, scheme.samples.X
-        self._model, self.certificate_, self.fit_status_ = model, fit.certificate, int(not fit.certificate.converged)
-        self._gamma, self.shape_fit_ = model.kernel.gamma, getattr(X, "shape", (length(X),))
-        self.support_, self.intercept_ = model.support.astype(np.int32), model.intercepts.copy()
-        self.support_vectors_ = as_configured(model.vectors) if model.kernel.has_coordinates else np.empty((0, 0))
+        X = scheme.samples.X
+        self._adopt(fit.model, fit.certificate, getattr(X, "shape", (length(X),)))
         self._warn_unless_converged(fit.statuses)
         return fit
+
+    def _adopt(self, model: Model, certificate: Certificate, shape: tuple[int, ...]) -> None:
+        """Set the attributes that every kernel estimator has."""
+        self._model, self.certificate_, self.fit_status_ = model, certificate, int(not certificate.converged)
+        self._gamma, self.shape_fit_ = model.kernel.gamma, shape
+        self.support_, self.intercept_ = model.support.astype(np.int32), model.intercepts.copy()
+        self.support_vectors_ = as_configured(model.vectors) if model.kernel.has_coordinates else np.empty((0, 0))
 
     def _train_single(
         self, X: Any, targets: Floats, weights: Floats, formulation: Formulation, control: Control
     ) -> None:
         samples = self._samples(X, targets, weights, control)
         fit = self._train(self._trainer(samples, weights, formulation, control).train, Single(samples))
-        self.n_support_, self.n_iter_ = np.array([self.support_.size], np.int32), int(fit.steps[0])
-        self._set_dual_coef(fit.model.coefficients.machines, 1)
+        self._lay_out_single(int(fit.steps[0]))
+
+    def _lay_out_single(self, steps: int) -> None:
+        self.n_support_, self.n_iter_ = np.array([self.support_.size], np.int32), steps
+        self._set_dual_coef(self._model.coefficients.machines, 1)
 
     def _set_dual_coef(self, places: NDArray, height: int) -> None:
         """Lay the coefficients out, each in the row that `places` gives."""

@@ -48,9 +48,13 @@ class NoveltyDetector(OutlierMixin, KernelEstimator, metaclass=ABCMeta):
         """Find the boundary. `y` is ignored. A weight equals repeating the row, and zero equals removing it."""
         with self._fitting() as control:
             X = self._training_rows(X, control.threads)
-            self._boundary = self._enclose(X, checked_weights(sample_weight, length(X)), control)
-            self.offset_ = np.array([self._boundary.offset])
+            self._adopt_boundary(self._enclose(X, checked_weights(sample_weight, length(X)), control))
         return self
+
+    def _adopt_boundary(self, boundary: Boundary) -> None:
+        self._boundary, self.offset_ = boundary, np.array([boundary.offset])
+        if boundary.is_ball:
+            self.radius_ = float(np.sqrt(-boundary.offset))
 
     def decision_function(self, X: Any) -> Floats:
         """Positive inside the boundary and negative outside. A score within rounding of zero is zero."""
@@ -91,6 +95,4 @@ class SVDD(NoveltyDetector):
                 "Pass the kernel as a function instead."
             )
         self._train_single(X, np.zeros(weights.size), weights, Ball(float(self.nu)), control)
-        boundary = ball_boundary(self._model, X, control.threads)
-        self.radius_ = float(np.sqrt(-boundary.offset))
-        return boundary
+        return ball_boundary(self._model, X, control.threads)

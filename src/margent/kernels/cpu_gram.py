@@ -12,7 +12,7 @@ from margent.kernels.layout import Layout, Matrix
 from margent.kernels.row_source import MAX_BATCH, RowSource, SharedRows
 from margent.kernels.sweep import Tiles, Weights
 
-_LOOKUP_COST = 40
+_LOOKUP_COST, _LOOKUP_BATCH = 60, 8
 _WORTH_COMBINING = 64  # columns
 _WORTH_SHARING = 64  # operations per entry; below, computing is about as quick as copying
 
@@ -35,6 +35,22 @@ class TiledGram(Gram):
 
     def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
         return self._tiles.product(rows, cols, Weights.single(coefs), starts=(row_starts, col_starts)).ravel()
+
+    @property
+    def measure(self) -> int:
+        return self._tiles.formula.measure
+
+    def measures(self) -> NDArray:
+        """The whole matrix of distances or dot products, which is the same for any gamma."""
+        rows, out = np.arange(self.diagonal.size), np.empty((self.diagonal.size,) * 2, self.dtype)
+        self._tiles.with_formula(tiles.Formula(self.measure, tiles.IDENTITY)).transposed_block(rows, rows, out)
+        return out
+
+    def from_measures(self, measures: NDArray) -> "TiledGram":
+        """The same values, looked up."""
+        points, formula = tiles.Points.of_dense(measures, self._tiles.left.norms), self._tiles.formula
+        matrix = Tiles(formula._replace(measure=tiles.LOOKUP), points, points, 0, _LOOKUP_COST, self._tiles.threads)
+        return TiledGram(matrix, self.diagonal, self.rounding, _LOOKUP_COST, batch=_LOOKUP_BATCH)
 
     def share(self, segments: list[Indices], budget: int) -> None:
         if self.cost >= _WORTH_SHARING:
@@ -62,7 +78,7 @@ class LinearGram(TiledGram):
 def precomputed_gram(K: Floats, threads: int) -> Gram:
     points, diagonal = tiles.Points.of_dense(K, np.zeros(len(K))), K.diagonal().copy()
     matrix = Tiles(tiles.Formula(tiles.LOOKUP, tiles.IDENTITY), points, points, 0, _LOOKUP_COST, threads)
-    return TiledGram(matrix, diagonal, Rounding.of_given_values(diagonal), _LOOKUP_COST, batch=1)
+    return TiledGram(matrix, diagonal, Rounding.of_given_values(diagonal), _LOOKUP_COST, batch=_LOOKUP_BATCH)
 
 
 def coordinate_gram(kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, threads: int, rough: bool) -> Gram:

@@ -41,9 +41,14 @@ class Kernel:
         """Whether rows are points in space, and not opaque objects or kernel values."""
         return isinstance(self.function, str) and self.function != "precomputed"
 
+    @property
+    def is_definite(self) -> bool:
+        """As far as its name tells."""
+        return not (self.function == "sigmoid" or (self.function == "poly" and self.coef0 < 0 and self.degree > 1))
+
     def require_feature_space(self, purpose: str) -> None:
         """Refuse a named kernel that is not positive semi-definite."""
-        if self.function == "sigmoid" or (self.function == "poly" and self.coef0 < 0 and self.degree > 1):
+        if not self.is_definite:
             name = "sigmoid kernel" if self.function == "sigmoid" else "poly kernel with coef0 < 0"
             raise indefinite(name, purpose)
 

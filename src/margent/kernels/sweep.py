@@ -116,7 +116,7 @@ class Tiles:
 
     def __init__(self, formula: Formula, left: Points, right: Points, features: int, cost: float, threads: int) -> None:
         self.formula, self.left, self.right = formula, left, right
-        self._features, self._cost, self._threads = features, cost, threads
+        self._features, self._cost, self.threads = features, cost, threads
         self._scratches: dict[int, Scratch] = {}
 
     @property
@@ -126,6 +126,9 @@ class Tiles:
         if thread not in self._scratches:
             self._scratches[thread] = Scratch.for_panels(self.left, self._features)
         return self._scratches[thread]
+
+    def with_formula(self, formula: Formula) -> "Tiles":
+        return Tiles(formula, self.left, self.right, self._features, self._cost, self.threads)
 
     def transposed_block(self, rows: NDArray[np.intp], cols: NDArray[np.intp], out: NDArray) -> None:
         """`out[j, i]` = K(left[rows[i]], right[cols[j]])."""
@@ -156,7 +159,7 @@ class Tiles:
             return sweep(self.formula, self.left, self.right, job, self.scratch, sums, tickets, limit)
 
         operations = job.rows.size * (job.cols.size / (job.col_starts.size - 1) + 8) * self._cost
-        with offered(work, self._threads, int(operations / _OPERATIONS_PER_THREAD)):
+        with offered(work, self.threads, int(operations / _OPERATIONS_PER_THREAD)):
             try:
                 while not work(int(_OPERATIONS_PER_CALL / self._cost) + 1):
                     pass

@@ -148,7 +148,7 @@ def evaluate(formula: Formula, left: Points, rows: NDArray, right: Points, cols:
             store(out, j * width, splat(out, 0, PANEL))
             for lane in range(rows.size):
                 if measure == LOOKUP:
-                    out[j * width + lane] = right.dense[cols[j], rows[lane]]
+                    out[np.uint64(j * width + lane)] = right.dense[np.uint64(cols[j]), np.uint64(rows[lane])]
                 else:
                     out[j * width + lane] = _merged_gap(left, rows[lane], right, cols[j], measure == MERGED_SQUARED)
 

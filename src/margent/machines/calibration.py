@@ -15,7 +15,7 @@ _ENOUGH_HELD_OUT = 1000  # rows; two parameters need no more
 _SEEN_WEIGHT = 2.0  # the training scores count for this many rows, which steadies tiny problems
 _FEW_ROWS = 50
 _LEAST_SLOPE = 1e-3  # per standard deviation of the scores: a higher score never means a lower probability
-_LEAST_PAIR_PROBABILITY = 1e-7
+LEAST_PAIR_PROBABILITY = 1e-7
 
 
 def deal_folds(strata: Indices, keys: Floats) -> Indices:
@@ -112,7 +112,7 @@ def probabilities(scores: Floats, sigmoids: Sigmoids, has_pairs: bool) -> Floats
     classes = class_count(len(sigmoids))
     result = np.empty((len(scores), classes))
     _couple(
-        np.clip(expit(logits), _LEAST_PAIR_PROBABILITY, 1 - _LEAST_PAIR_PROBABILITY),
+        np.clip(expit(logits), LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY),
         np.empty((classes, classes)),
         result,
     )

@@ -46,9 +46,15 @@ class NotSeparableError(ValueError):
     """
 
     def __init__(
-        self, classes: tuple[Any, Any], rows: Indices, weights: Floats, distance: float, is_below_resolution: bool
+        self,
+        classes: tuple[Any, Any],
+        rows: Indices,
+        weights: Floats,
+        distance: float,
+        is_below_resolution: bool,
+        unit: str = "rows",
     ) -> None:
-        super().__init__(classes, rows, weights, distance, is_below_resolution)
+        super().__init__(classes, rows, weights, distance, is_below_resolution, unit)
         self.classes, self.rows, self.weights, self.distance = classes, rows, weights, distance
         self.is_below_resolution = is_below_resolution
 
@@ -60,7 +66,7 @@ class NotSeparableError(ValueError):
         else:
             finding = f"The {pair} are not separable with this kernel, since their convex hulls overlap"
         return (
-            f"{finding}: weighted means of rows {named}, one for each class, lie {self.distance:.3g} apart in "
+            f"{finding}: weighted means of {self.args[-1]} {named}, one for each class, lie {self.distance:.3g} apart in "
             "feature space, and no margin can be wider. Use a finite C."
         )
 

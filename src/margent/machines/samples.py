@@ -45,6 +45,10 @@ class Samples:
         weights = merged_weights(first, row_weights)
         return cls(X, targets, row_weights, first, weights, weights.nonzero()[0])
 
+    def reweighted(self, targets: NDArray, row_weights: Floats) -> "Samples":
+        weights = merged_weights(self.first, row_weights)
+        return Samples(self.X, targets, row_weights, self.first, weights, weights.nonzero()[0])
+
     def spread(self, merged: Coefficients, units: Floats | None) -> Coefficients:
         """Hand merged coefficients back to the user's rows.
 

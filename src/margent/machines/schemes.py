@@ -76,8 +76,7 @@ class OneVsOne(Classification):
         labels, pairs = samples.targets[samples.rows], list(combinations(range(classes), 2))
         ordered, stops = samples.rows[labels.argsort(kind="stable")], np.bincount(labels).cumsum().tolist()
         super().__init__(samples, [ordered[a:b] for a, b in zip([0, *stops], stops, strict=False)], list(pairs))
-        self.pairs = np.array(pairs)
-        self.positives = self.pairs[:, 0]
+        self.positives = np.array([first for first, _ in pairs])
 
     def lightest_share(self) -> float:
         totals = self._class_totals()
@@ -94,3 +93,9 @@ class OneVsRest(Classification):
     def lightest_share(self) -> float:
         totals = self._class_totals()
         return float(totals.min() / totals.sum())
+
+
+def layout_rows(classes: int, pairs: Indices, own: Indices) -> Indices:
+    """In LIBSVM's layout, a vector of class `own` has a row of coefficients for each class but its own."""
+    other = np.array([first + second for first, second in combinations(range(classes), 2)], np.intp)[pairs] - own
+    return other - (other > own)

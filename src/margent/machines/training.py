@@ -28,7 +28,7 @@ from margent.solver.workspace import entries_for
 
 _WAVE_VARIABLES = 2**15  # small problems travel together, so that Python's share of the time stays small
 _WAVE_OPERATIONS = 2e8
-_LINEAR_ROUTE_FROM = 1500  # rows of a typical machine
+LINEAR_ROUTE_FROM = 1500  # rows of a typical machine
 
 
 class Fit(NamedTuple):
@@ -87,7 +87,7 @@ class Trainer:
         samples, control, count = scheme.samples, self.control, scheme.sizes.size
         is_exact, guesses = samples.rows.size <= EXACT_UP_TO, _guesses(samples, previous, count)
         is_linear = self.kernel.function == "linear" and self.formulation.as_linear() is not None
-        is_routed = is_linear and scheme.sizes.sum() >= _LINEAR_ROUTE_FROM * count
+        is_routed = is_linear and scheme.sizes.sum() >= LINEAR_ROUTE_FROM * count
         rough = not (is_exact or is_routed)
         gram, layout = gram_of(self.kernel, samples, self.formulation.ignores_origin, rough, control.threads)
         if self.formulation.needs_feature_space:

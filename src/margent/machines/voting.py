@@ -1,6 +1,7 @@
 """From machines' scores to classes. Each rule is a `model.Rule`: empty doubts mean exact scores."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,26 @@ def by_votes(scores: Floats, row_doubt: Floats, machine_doubt: Floats) -> Indice
     labels = np.empty(len(scores), np.intp)
     _count_votes(scores, row_doubt, machine_doubt, np.empty((2, class_count(scores.shape[1])), np.intp), labels)
     return labels
+
+
+def rule_for(classes: int, has_pairs: bool, break_ties: bool) -> Callable[[Floats, Floats, Floats], Indices]:
+    if has_pairs:
+        return by_class_scores if break_ties else by_votes
+    return by_sign if classes == 2 else by_top_score
+
+
+def by_class_scores(scores: Floats, row_doubt: Floats, machine_doubt: Floats) -> Indices:
+    """One-vs-one, with ties broken by the scores."""
+    if not row_doubt.size:
+        return class_scores(scores).argmax(axis=1)
+    labels = by_votes(scores, row_doubt, machine_doubt)
+    last = class_count(scores.shape[1]) - 1
+    first, second = np.triu_indices(last + 1, 1)
+    # With the classes in reverse order, a tie would go the other way.
+    mirrored = np.lexsort((last - first, last - second))
+    return np.where(
+        labels == last - by_votes(-scores.take(mirrored, axis=1), row_doubt, machine_doubt[mirrored]), labels, -1
+    )
 
 
 def class_count(pairs: int) -> int:

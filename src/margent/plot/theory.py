@@ -49,13 +49,11 @@ def boundary(
             )
     size = float(np.clip(4000 / len(points), 4, 36))
     for number, (label, colour) in enumerate(zip(model.classes_, colours, strict=True)):
-        ax.scatter(
-            *points[labels == label].T, s=size, c=colour, marker="os^vDP"[number % 6], label=literal(label), zorder=3
-        )
+        xs, ys = points[labels == label].T
+        ax.scatter(xs, ys, s=size, c=colour, marker="os^vDP"[number % 6], label=literal(label), zorder=3)
     support = np.unique(np.concatenate([own.rows[own.alpha > 0] for own in _all(found)]))
-    ax.scatter(
-        *points[support].T, s=4 * size, facecolors="none", edgecolors=INK, linewidths=0.7, label="support vector"
-    )
+    xs, ys = points[support].T
+    ax.scatter(xs, ys, s=4 * size, facecolors="none", edgecolors=INK, linewidths=0.7, label="support vector")
     names = getattr(model, "feature_names_in_", ("feature 1", "feature 2"))
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]), aspect="equal" if 0.3 < pad[0] / pad[1] < 3 else "auto")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

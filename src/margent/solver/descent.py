@@ -30,6 +30,7 @@ class Descent:
         # Pivoting holds two square matrices beside the steps' one.
         self.largest_set = math.isqrt(self.entries // (3 if self.can_pivot else 1)) - PADDING
         self._workspaces: dict[int, Workspace] = {}
+        self._last_variables: dict[int, NDArray] = {}
 
     def improve(
         self, batch: Batch, goal: float, use_team: bool, largest_to_pivot: int, whole_segments: bool = False
@@ -39,7 +40,11 @@ class Descent:
         sizes = problems["stop"] - problems["start"]
         size = int(sizes[problems["status"] == RUNNING].max(initial=0))
         work = self._workspace(size)
-        work.state["last_problem"] = -2
+        # A lone problem that comes back finds its kernel rows still there.
+        thread, is_back = threading.get_ident(), work.state["last_problem"][0] == 0 and problems.size == 1
+        is_back = is_back and self._last_variables.get(thread) is batch.variables
+        self._last_variables[thread], work.state["last_problem"] = batch.variables, -1 if is_back else -2
+        problems["inherits"][0] = is_back
         is_shared_out = use_team and self.control.threads > 1 and size * gram.batch * gram.cost > _OPERATIONS_TO_SHARE
         source = RowSource.unavailable(gram.dtype) if is_shared_out else gram.row_source()
         effort = Effort(
@@ -79,6 +84,7 @@ class Descent:
     def release(self) -> None:
         """Give back the calling thread's memory."""
         self._workspaces.pop(threading.get_ident(), None)
+        self._last_variables.pop(threading.get_ident(), None)
 
     def _workspace(self, size: int) -> Workspace:
         thread = threading.get_ident()

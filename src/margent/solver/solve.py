@@ -55,16 +55,19 @@ class Solver:
         tol: float,
         use_team: bool = True,
         report: Callable[[float], None] = lambda share: None,
+        is_resumed: bool = False,
     ) -> Floats:
         """Optimise problems made of whole segments in place, and fill in their records.
 
         A problem's own `tol` is the given one times its scale. Scales may depend on the solution: the problems
         come with a first guess as their `tol`, and the last ones are returned. `report` hears the share that is done.
+        A batch that `is_resumed` comes with its gradients.
         """
         variables, problems = batch
-        variables["gradient"], problems["status"] = variables["target"], RUNNING
-        problems["tol"] *= tol
-        if variables["beta"].any():
+        problems["tol"], problems["status"] = tol * problems["tol"], RUNNING
+        if not is_resumed:
+            variables["gradient"] = variables["target"]
+        if not is_resumed and variables["beta"].any():
             self._account(batch, np.zeros(variables.size), self._descents[0].gram)
             recheck(self._gram, batch)
         while True:
@@ -101,7 +104,7 @@ class Solver:
     def _account(self, batch: Batch, before: Floats, gram: Gram) -> None:
         """Bring gradients that held for the coefficients `before` up to date."""
         variables, change = batch.variables, batch.variables["beta"] - before
-        heads = batch.problems["inherits"] == 0
+        heads = np.append(True, batch.problems["inherits"][1:] == 0)
         if gram.cost < _DEAR or heads.all():
             variables["gradient"] -= hessian_times(gram, batch, np.arange(variables.size), change.nonzero()[0], change)
         else:  # problems on the same rows share one pass

@@ -115,6 +115,7 @@ class Margins(Summarised):
         columns = {"row": self.rows} | {
             name: getattr(self, name) for name in ("y", "alpha", "functional", "geometric", "slack", "role")
         }
+        columns["slack"] = np.where(self.slack < 1e-11, 0, self.slack)  # rounding would clutter the table
         counts = ", ".join(f"{count} {name}" for name, count in self.summary().items() if name != "width")
         figures = f"|w| = {self.norm:.6g}, width = {self.width:.6g}, primal = {self.primal:.6g}, dual = {self.dual:.6g}"
         return Table("Margins of {!r} (y = 1) against {!r}".format(*self.classes), columns, (counts, figures))

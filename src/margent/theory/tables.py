@@ -14,13 +14,21 @@ class Table(NamedTuple):
     title: str
     columns: Mapping[str, Any]
     notes: Sequence[str] = ()
+    is_whole: bool = False  # or a long one shows only its ends
+
+    @classmethod
+    def of_pairs(cls, title: str, pairs: Mapping[str, Any]) -> "Table":
+        """Names beside their values, with no header."""
+        return cls(title, {"": list(pairs), " ": list(map(_cell, pairs.values()))})
 
     def _cells(self) -> list[list[str]]:
         count = len(next(iter(self.columns.values())))
         half = _ROWS_SHOWN // 2
-        shown = range(count) if count <= _ROWS_SHOWN else [*range(half), None, *range(count - half, count)]
+        shown = (
+            range(count) if self.is_whole or count <= _ROWS_SHOWN else [*range(half), None, *range(count - half, count)]
+        )
         rows = [["..." if row is None else _cell(column[row]) for column in self.columns.values()] for row in shown]
-        return [list(self.columns), *rows]
+        return [list(self.columns)] * ("" not in self.columns) + rows
 
     def as_text(self) -> str:
         cells = self._cells()
@@ -32,20 +40,18 @@ class Table(NamedTuple):
         return "\n".join([self.title, *map(str.rstrip, lines), *self.notes])
 
     def as_html(self) -> str:
-        header, *rows = (
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for number, row in enumerate(self._cells())
-            for tag in ["td" if number else "th"]
-        )
+        cells = self._cells()
+        tags = ["td" if "" in self.columns else "th", *["td"] * (len(cells) - 1)]
+        rows = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, cells, strict=True))
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        table = f"<table><thead>{header}</thead><tbody>{''.join(rows)}</tbody></table>"
+        table = "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
         return f"<p><b>{escape(self.title)}</b></p>{table}{notes}"
 
 
 def _cell(value: Any) -> str:
-    return (
-        f"{0.0 if abs(float(value)) < 1e-11 else value:.6g}" if isinstance(value, float | np.floating) else str(value)
-    )
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}"
+    return str(value) if str(value).isprintable() else repr(str(value))[1:-1]  # no escape code reaches a terminal
 
 
 class Tabular(ABC):

@@ -1,0 +1,112 @@
+"""Cells as numbers and as text, however they were typed."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from margent.kernels.gram import Floats, Indices
+
+_MISSING = ["", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>", "."]
+_UNKNOWN = ""
+
+
+def _number(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} '\x{{a0}}\x{{202f}}]\d{{3}})+"
+    return rf"^[+-]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?$"
+
+
+_FORMS = {".": _number(".", ","), ",": _number(",", ".")}
+
+
+def _matches(cells: pa.Array, mark: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, _FORMS[mark]).fill_null(False))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """The mark that a file's numbers show it to use; unknown where they do not tell."""
+    marked = pa.array([cell.strip() for cell in cells if re.search("[.,]", cell)], pa.string())
+    point, comma = _matches(marked, "."), _matches(marked, ",")
+    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
+    if points > 10 * commas or commas > 10 * points:
+        return "." if points > commas else ","
+    has_commas = (point & comma & np.asarray(pc.match_substring(marked, ","))).any()
+    return "," if delimiter == ";" and has_commas and not points else _UNKNOWN
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a file. LIBSVM text has its features in `matrix`, and only its labels in `cells`."""
+
+    cells: pa.Table
+    lines: Indices
+    place: str  # how a message starts, before the line's number
+    decimal: str
+    matrix: Any = None
+
+    def __len__(self) -> int:
+        return self.lines.size
+
+    def take(self, rows: Indices) -> "Rows":
+        return replace(
+            self,
+            cells=self.cells.take(rows),
+            lines=self.lines[rows],
+            matrix=None if self.matrix is None else self.matrix[rows],
+        )
+
+    def typed(self, name: str) -> pa.Array:
+        """A column as it stands in the file."""
+        try:
+            return self.cells[name].cast(pa.large_string()).combine_chunks()
+        except pa.ArrowException:
+            raise ValueError(
+                f"The column {name!r} holds {self.cells[name].type}, which is neither numbers nor text."
+            ) from None
+
+    def texts(self, name: str) -> pa.Array:
+        """With nulls for missing values."""
+        texts = pc.utf8_trim_whitespace(self.typed(name))
+        return pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
+
+    def numbers(self, name: str, advice: str = "") -> Floats:
+        """With NaN for missing values."""
+        values, is_text = self.numbers_or_text(name)
+        for row in (is_text | np.isinf(values)).nonzero()[0][:1]:
+            raise self.fault(row, name, "is not a finite number." + advice)
+        return values
+
+    def numbers_or_text(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
+        """The values, and where a cell is text and no number."""
+        column, nowhere = self.cells[name], np.zeros(len(self), bool)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            return column.cast(pa.float64(), safe=False).to_numpy(), nowhere
+        texts = self.texts(name)
+        if self.decimal != ",":
+            try:
+                return texts.cast(pa.float64()).to_numpy(zero_copy_only=False), nowhere
+            except pa.ArrowInvalid:
+                pass
+        texts = pc.replace_substring(texts, "\u2212", "-")
+        point, comma = _matches(texts, "."), _matches(texts, ",")
+        if self.decimal == _UNKNOWN:
+            for row in (point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))).nonzero()[0][:1]:
+                if 2 * (point | comma).sum() > len(texts) - texts.null_count:
+                    raise self.fault(
+                        row, name, "is ambiguous: its comma could mark decimals or thousands. Save numbers without it."
+                    )
+        comma &= ~point | (self.decimal == ",")
+        swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+        plain = pc.replace_substring_regex(pc.if_else(comma, swapped, texts), r"[^\d.eE+-]", "")
+        values = pc.if_else(point | comma, plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return values, ~(point | comma) & np.asarray(texts.is_valid())
+
+    def fault(self, row: int, name: str, problem: str) -> ValueError:
+        return ValueError(
+            f"{self.place} {self.lines[row]}: {(self.typed(name)[int(row)].as_py() or '')[:60]!r} in column {name!r} {problem}"
+        )
