@@ -106,7 +106,8 @@ def fault(ours, peer):
 
 def show(name, who, r):
     exactness = "".join(f"  {key} {r[key]:{form}}" for key, form in (("kkt", ".1e"), ("objective", ".6g")) if key in r)
-    line = f"{name:20}{who:13}fit {r['fit']:8.3f} s  predict {r['predict']:7.4f} s  {r['mb']:5.0f} MB  score {r['score']:.4f}"
+    line = f"{name:20}{who:13}fit {r['fit']:8.3f} s  predict {r['predict']:7.4f} s"
+    line += f"  {r['mb']:5.0f} MB  score {r['score']:.4f}"
     print(line + exactness, flush=True)
 
 

@@ -3,7 +3,7 @@
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from margent import SVC, SVDD, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from margent import SVC, SVCCV, SVDD, SVR, SVRCV, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
 ESTIMATORS = [
     SVC(),
@@ -21,6 +21,8 @@ ESTIMATORS = [
     LinearSVC(penalty="l1"),
     LinearSVC(multi_class="crammer_singer"),
     LinearSVR(),
+    SVCCV([1, 10], ["scale"]),
+    SVRCV([1, 10], ["scale"], [0.1]),
 ]
 
 

@@ -95,9 +95,10 @@ def fit(
 
         check_outputs([output, report], [data, test])
         result = margent.fit_table(
-            data, target, test=test, group=group, ignore=ignore or (), categorical=categorical or (), numeric=numeric or (),
-            task=task, kernel=kernel, C=C, gamma=gamma, epsilon=epsilon, degree=degree, nu=nu, hard_margin=hard_margin,
-            probability=probability, class_weight=class_weight, max_time=max_time, seed=seed, verbose=sys.stderr.isatty(),
+            data, target, test=test, group=group, ignore=ignore or (), categorical=categorical or (),
+            numeric=numeric or (), task=task, kernel=kernel, C=C, gamma=gamma, epsilon=epsilon, degree=degree, nu=nu,
+            hard_margin=hard_margin, probability=probability, class_weight=class_weight, max_time=max_time,
+            seed=seed, verbose=sys.stderr.isatty(),
         )  # fmt: skip
         if output:
             margent.save(result.model, output)

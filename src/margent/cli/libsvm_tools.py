@@ -107,7 +107,8 @@ def train() -> None:
         else:
             error, correlation = _regression_figures(problem.y, predictions)
             print(
-                f"Cross Validation Mean squared error = {error:g}\nCross Validation Squared correlation coefficient = {correlation:g}"
+                f"Cross Validation Mean squared error = {error:g}\n"
+                f"Cross Validation Squared correlation coefficient = {correlation:g}"
             )
 
 
@@ -124,7 +125,8 @@ def predict() -> None:
         if model.svm_type.endswith("svr"):
             error, correlation = _regression_figures(truth, predictions)
             say(
-                f"Mean squared error = {error:g} (regression)\nSquared correlation coefficient = {correlation:g} (regression)"
+                f"Mean squared error = {error:g} (regression)\n"
+                f"Squared correlation coefficient = {correlation:g} (regression)"
             )
         else:
             right = (truth == predictions).sum()

@@ -137,7 +137,8 @@ class SearchEstimator(Estimator, metaclass=ABCMeta):
             raise Kernel(self.kernel).overflow() from None
         if search.is_cut_short:
             warn(
-                f"The search stopped at max_time={self.max_time}, after {len(search.outcomes)} fits, and keeps the best cell so far."
+                f"The search stopped at max_time={self.max_time}, after {len(search.outcomes)} fits, "
+                "and keeps the best cell so far."
             )
         elif np.isnan(search.table(search.cells).sum(axis=1)).all():
             raise ValueError("No cell got a score on every fold: the scorer gave NaN, or no hard margin exists.")

@@ -73,7 +73,8 @@ def read_archive(path: PathLike) -> Iterator[dict[str, Any]]:
                     raise ValueError("it is of another format")
                 if head["version"] > VERSION:
                     raise _Newer(
-                        f"{path} has format version {head['version']}, which is newer than this margent's {VERSION}. Upgrade margent."
+                        f"{path} has format version {head['version']}, "
+                        f"which is newer than this margent's {VERSION}. Upgrade margent."
                     )
                 model = json.loads(text, object_hook=lambda node: _restored(node, archive, unread))["model"]
             yield model

@@ -98,7 +98,7 @@ class Rows:
             for row in (point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))).nonzero()[0][:1]:
                 if 2 * (point | comma).sum() > len(texts) - texts.null_count:
                     raise self.fault(
-                        row, name, "is ambiguous: its comma could mark decimals or thousands. Save numbers without it."
+                        row, name, "is ambiguous: its comma could mark decimals or thousands. Save it without."
                     )
         comma &= ~point | (self.decimal == ",")
         swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")

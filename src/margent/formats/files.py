@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeGuard
@@ -49,7 +49,7 @@ def encoding_of(path: PathLike) -> str:
     return "utf-8-sig" if guess.encoding in ("ascii", "utf_8") else guess.encoding
 
 
-def lines_of(path: PathLike, encoding: str) -> Iterator[str]:
+def lines_of(path: PathLike, encoding: str) -> Generator[str, None, None]:
     with open_bytes(path) as file:
         text = io.TextIOWrapper(file, encoding)
         try:

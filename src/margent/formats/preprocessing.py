@@ -64,7 +64,8 @@ class Columns:
         cls, rows: Rows, names: Sequence[str], numeric: Collection[str], forced: Collection[str]
     ) -> tuple["Columns", list[str]]:
         """Also returns what was done, in words. `forced` columns are never taken for identifiers."""
-        numbers, categories, aside, filled = [], [], dict[str, list[str]](constant=[], identifiers=[]), {}
+        numbers, categories, filled = list[Number](), list[Category](), dict[str, int]()
+        aside = dict[str, list[str]](constant=[], identifiers=[])
         for name in names:
             column = (
                 _number(rows, name, name in forced or len(names) == 1, filled)
@@ -73,8 +74,10 @@ class Columns:
             )
             if isinstance(column, str):
                 aside[column].append(name)
+            elif isinstance(column, Number):
+                numbers.append(column)
             else:
-                (numbers if isinstance(column, Number) else categories).append(column)  # type: ignore[attr-defined]
+                categories.append(column)
         notes = [f"Set aside as {reason}: {listed(own)}." for reason, own in aside.items() if own]
         if not (numbers or categories):
             raise ValueError(" ".join(["No column is left to learn from.", *notes]))
@@ -87,7 +90,7 @@ class Columns:
 
     @property
     def names(self) -> list[str]:
-        return [column.name for column in (*self.numbers, *self.categories)]
+        return [column.name for column in self.numbers] + [column.name for column in self.categories]
 
     @property
     def width(self) -> int:

@@ -138,7 +138,7 @@ class Table:
         """The first line that has as many cells as the rows below it, and the most of the expected names."""
         wanted, candidates = set(map(folded, expected)), []
         for delimiter in _DELIMITERS:
-            reader, rows = csv.reader(head, delimiter=delimiter, skipinitialspace=True), []
+            reader, rows = csv.reader(head, delimiter=delimiter, skipinitialspace=True), list[tuple[int, list[str]]]()
             try:
                 rows.extend((reader.line_num, row) for row in reader if any(map(str.strip, row)))
             except csv.Error:
@@ -163,7 +163,7 @@ class Table:
         def judge(row: Any) -> str:
             if re.search(rf'[^\s"{re.escape(header.delimiter)}]', row.text) and not row.text.startswith("#"):
                 faults.append(
-                    f"line {row.number}: there are {row.actual_columns} cells, but the header has {row.expected_columns}."
+                    f"line {row.number}: there are {row.actual_columns} cells, and not {row.expected_columns}."
                 )
                 return "error"
             blank.append(row.number)

@@ -66,7 +66,8 @@ class NotSeparableError(ValueError):
         else:
             finding = f"The {pair} are not separable with this kernel, since their convex hulls overlap"
         return (
-            f"{finding}: weighted means of {self.args[-1]} {named}, one for each class, lie {self.distance:.3g} apart in "
+            f"{finding}: weighted means of {self.args[-1]} {named}, one for each class, "
+            f"lie {self.distance:.3g} apart in "
             "feature space, and no margin can be wider. Use a finite C."
         )
 

@@ -60,6 +60,7 @@ def _centre(model: Model) -> Floats:
     )
 
 
+@np.errstate(over="ignore")  # infinitely far is still outside
 def _squared_distances(X: Any, centre: Floats) -> Floats:
     if not sp.issparse(X):
         return ((X - centre) ** 2).sum(axis=1)

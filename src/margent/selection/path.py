@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,10 +76,8 @@ class Path:
             for number, formulation in enumerate(formulations[:reached]):
                 fresh = formulation.pose(tasks, self._gram, None)
                 batch = fresh if batch is None else _carried_over(batch, fresh)
-                scales = formulation.scales(tasks, batch)
-                self._solver.solve(
-                    batch, lambda _, scales=scales: scales, self._tol, self._use_team, is_resumed=number > 0
-                )  # type: ignore[misc]
+                scales = partial(formulation.scales, tasks)
+                self._solver.solve(batch, scales, self._tol, self._use_team, is_resumed=number > 0)
                 if OUT_OF_TIME in batch.problems["status"]:
                     reached = number
                     break

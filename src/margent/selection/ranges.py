@@ -12,6 +12,7 @@ from margent.kernels.layout import Layout
 from margent.selection.strategy import Axis
 
 _SAMPLE_ROWS = 128
+_SCOUT_UP_TO = 10_000  # rows; on more, narrow kernels are dear, and the slope toward them shows
 
 
 def _sample(rows: Indices) -> Indices:
@@ -29,10 +30,10 @@ def _kernel_values(kernel: Kernel, X: Any, rows: Indices) -> Floats:
     return K
 
 
-def _typical(distances: Floats) -> float:
-    """The median among rows that differ, to the nearest power of two."""
+def _typical(distances: Floats, quantile: float = 0.5) -> float:
+    """A quantile among rows that differ, to the nearest power of two."""
     distances = distances[distances > 1e-12 * distances.max()]
-    return float(2 ** np.round(np.log2(np.median(distances)))) if distances.size else 1.0
+    return float(2 ** np.round(np.log2(np.quantile(distances, quantile)))) if distances.size else 1.0
 
 
 def _squared_distances(K: Floats) -> Floats:
@@ -40,7 +41,7 @@ def _squared_distances(K: Floats) -> Floats:
 
 
 def gamma_axis(kernel: Kernel, X: Any, rows: Indices) -> Axis:
-    rows = _sample(rows)
+    rows, is_small = _sample(rows), rows.size <= _SCOUT_UP_TO
     if kernel.function == "laplacian":
         size = float(abs(X[rows]).sum()) / rows.size or 1.0  # with gamma = 1 / size, K cannot underflow
         distances = -np.log(np.maximum(_kernel_values(Kernel("laplacian", 1 / size), X, rows), 1e-300)) * size
@@ -48,7 +49,12 @@ def gamma_axis(kernel: Kernel, X: Any, rows: Indices) -> Axis:
         distances = _squared_distances(_kernel_values(Kernel("linear"), X, rows))
     else:
         distances = np.asarray((X[rows] * X[rows]).sum(axis=1))
-    return Axis("gamma", None, 1 / _typical(distances), (0, 2) if kernel.is_radial else (-2, 0), (-12, 12))
+    typical = _typical(distances)
+    if not kernel.is_radial:
+        return Axis("gamma", None, 1 / typical, (-2, 0), (-12, 12))
+    # In few dimensions, near rows are far nearer than typical ones, and fine structure may hide between them.
+    scouts = [position for position in (4, 6, 8) if is_small and 2**position <= 4 * typical / _typical(distances, 0.01)]
+    return Axis("gamma", None, 1 / typical, (0, 2), (-12, 14), scouts=scouts)
 
 
 def cost_axis(kernel: Kernel, X: Any, rows: Indices, spread: float) -> Axis:
@@ -59,4 +65,4 @@ def cost_axis(kernel: Kernel, X: Any, rows: Indices, spread: float) -> Axis:
 
 
 def epsilon_axis(spread: float) -> Axis:
-    return Axis("epsilon", None, _typical(np.array([spread])), (-3,), (-11, 1), smoother=1)
+    return Axis("epsilon", None, _typical(np.array([spread])), (-3,), (-11, -1), smoother=1)

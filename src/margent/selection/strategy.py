@@ -24,6 +24,7 @@ class Axis(NamedTuple):
     first: Sequence[int] = ()
     limits: tuple[int, int] = (0, 0)
     smoother: int = -1  # the direction in which models get smoother
+    scouts: Sequence[int] = ()  # far positions that get one early look, since no slope may lead there
 
     @property
     def start(self) -> Sequence[int]:
@@ -66,7 +67,8 @@ class Search:
             self._score(cells, everything)
             return
         few = range(min(racing_folds, self.fold_count))
-        self._score(cells, few)
+        middle = tuple(axis.start[len(axis.start) // 2] for axis in self.axes[:-1])
+        self._score(cells + [(*middle, position) for position in self.axes[-1].scouts], few)
         self._climb(few)
         contenders = self._ranked(self.cells, few)[:_CONTENDERS]
         if not contenders:

@@ -44,6 +44,19 @@ def is_useful(v: np.record, extremes: NDArray) -> bool:
     return ((v.beta < v.hi) & (v.gradient >= bottom)) | ((v.beta > v.lo) & (v.gradient <= top))
 
 
+def count_useful(variables: NDArray) -> int:
+    """How many variables are in play, which is what pivoting's work grows with."""
+    extremes = np.empty((2, 2))
+    find_extremes(variables, EVERYWHERE, np.True_, extremes)
+    (top, bottom), beta, gradient = extremes[variables["group"]].T, variables["beta"], variables["gradient"]
+    level = (top + bottom) / 2
+    return int(
+        np.count_nonzero(
+            (beta < variables["hi"]) & (gradient >= level) | (beta > variables["lo"]) & (gradient <= level)
+        )
+    )
+
+
 @compiled
 def certify(variables: NDArray, problems: NDArray, everywhere: NDArray, extremes: NDArray) -> None:
     """Fill in each problem's violation, levels, dual objective and duality gap."""

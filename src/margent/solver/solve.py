@@ -16,7 +16,7 @@ from margent.solver.control import Control
 from margent.solver.decomposition import Decomposition
 from margent.solver.descent import Descent
 from margent.solver.low_rank import low_rank_start
-from margent.solver.optimality import EVERYWHERE, certify
+from margent.solver.optimality import EVERYWHERE, certify, count_useful
 from margent.solver.problem import (
     OUT_OF_PRECISION,
     OUT_OF_ROOM,
@@ -175,7 +175,8 @@ class Solver:
                 )
             if problem["status"] == STALLED and descent.can_pivot:
                 descent.release()
-                self._restart(variables, problem)
+                if count_useful(variables) > _PIVOT_FIRST_UP_TO:
+                    self._restart(variables, problem)
                 problem["status"] = Decomposition(descent, variables, problem, use_team).run(
                     goal * problem["tol"], True, report_violation
                 )

@@ -111,7 +111,8 @@ def _refresh(work: Workspace, diagonal: NDArray, patience: float) -> int:
         set_masks(work, position, READY_MASKS if work.slot[position] else WAITING_MASKS)
         free += (v.beta > v.lo) & (v.beta < v.hi)
     state.effort_at_refresh, state.aim = state.effort, np.inf
-    pivoting = 10.0 * size * size + (free + 50) * (free * size + 5 * free * free + 30.0 * size) + 3e5
+    active, setting_up = state.active, 3e5 if table.itemsize == 8 else 4e6
+    pivoting = 10.0 * active * size + (free + 50) * (free * active + 5 * free * free + 30.0 * active) + setting_up
     sweeping = _SWEEPS_TO_STALL * size * (size + STEP_OVERHEAD)
     return STALLED if state.effort > patience * min(pivoting, sweeping) else RUNNING
 

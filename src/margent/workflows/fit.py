@@ -126,7 +126,7 @@ class _Job:
         X = columns.features(rows, {name: name for name in columns.names}, Counter())
         mean, scale = (float(y.mean()), float(y.std()) or 1.0) if self.task == "regression" else (0.0, 1.0)
         y = (y - mean) / scale if self.task == "regression" else y
-        shared = {
+        shared: dict[str, Any] = {
             "kernel": settings.kernel,
             "degree": settings.degree,
             "coef0": float(settings.kernel == "poly"),
@@ -134,7 +134,7 @@ class _Job:
         }
         if self.task == "classification":
             shared["class_weight"] = class_weights(settings.class_weight, self.classes)
-        given = {
+        given: dict[str, Any] = {
             "C": np.inf if settings.hard_margin else settings.C,
             "gamma": settings.gamma,
             "epsilon": settings.epsilon and settings.epsilon / scale,
@@ -232,7 +232,8 @@ def fit_table(
     notes[1:1] = final.notes + ["Scaled the target likewise."] * (job.task == "regression")
     if first.search:
         notes.append(
-            f"Tuned over {len(first.search.cv_results_['params'])} cells by {first.search.n_splits_}-fold cross-validation."
+            f"Tuned over {len(first.search.cv_results_['params'])} cells "
+            f"by {first.search.n_splits_}-fold cross-validation."
         )
     notes.append(f"The model is fitted on all {len(job.rows):,} rows.")
     return FitResult(final.model, scores, scored_on, notes, first.search, lambda: _margins(final))
@@ -267,9 +268,10 @@ def _prepare(
         raise ValueError(f"{table.path} is LIBSVM text, which has no named columns to group by, ignore or declare.")
     targets, groups, ignore, categorical, numeric = (
         list(table.find(names).values())
-        for names in ([target] * bool(target), [group] * bool(group), ignore, categorical, numeric)
+        for names in ([target] if target else [], [group] if group else [], ignore, categorical, numeric)
     )
     rows, notes, classes = table.read(), list[str](), np.empty(0, str)
+    y: NDArray
     task, y = settings.task or "", np.zeros(len(rows))
     if task != "novelty":
         rows, notes = with_targets(rows, targets[0])

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def predict_table(
     header = [*(f"input_{name}" if name == "prediction" else name for name in kept), "prediction"]
     header += ([f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]) * scores
     header += [f"probability_{label}" for label in classes] * probabilities
-    with writing(output) if is_path(output) else nullcontext(output) as file:
+    with writing(output) if is_path(output) else nullcontext(cast(IO[str], output)) as file:
         writer, pending = csv.writer(file, lineterminator="\n"), [list(map(as_text, header))]
         for rows in filter(len, table.batches()):
             X = model.features(rows, names, unseen)

@@ -55,7 +55,8 @@ def encode_labels(rows: Rows, name: str, known: Sequence[str] = ()) -> tuple[NDA
     order = list(dict.fromkeys([*map(_identity, known), *sorted(spellings)]))
     if len(order) > MOST_CLASSES:
         raise ValueError(
-            f"The column {name!r} has {len(order):,} different labels, such as {listed(typed, 3)}; the most is {MOST_CLASSES:,}."
+            f"The column {name!r} has {len(order):,} different labels, "
+            f"such as {listed(typed, 3)}; the most is {MOST_CLASSES:,}."
         )
     number_of = {identity: number for number, identity in enumerate(order)}
     classes = np.array([*known, *(spellings[identity] for identity in order[len(known) :])])
@@ -77,6 +78,7 @@ def class_weights(given: str | dict[str, float] | None, classes: NDArray[np.str_
     for label, weight in weights.items():
         if _identity(label) not in number_of or not 0 < weight < np.inf:
             raise ValueError(
-                f"Cannot give {label!r} the weight {weight:g}: weights are above 0, and the classes are {listed(classes.tolist())}."
+                f"Cannot give {label!r} the weight {weight:g}: weights are above 0, "
+                f"and the classes are {listed(classes.tolist())}."
             )
     return {number_of[_identity(label)]: weight for label, weight in weights.items()}

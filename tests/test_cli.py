@@ -1,0 +1,238 @@
+"""The `margent` command, from a file to predictions."""
+
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import as_csv, as_libsvm, people, run
+from reference import blobs
+
+import margent
+
+ROWS = people()
+CLEAN = as_csv(ROWS)
+FIT = ("fit", "data.csv", "--target", "kind", "--ignore", "pay")
+
+
+@pytest.fixture
+def data(folder):
+    Path("data.csv").write_text(CLEAN, "utf-8")
+
+
+@pytest.fixture
+def model(data):
+    run(*FIT, "-C", 30, "--gamma", 0.3, "--probability", "-o", "model")
+
+
+def test_landsat():
+    result = run("fit", Path(__file__).parents[1] / "examples/landsat.csv", "--target", "cover", "--json").json
+    assert result["scores"]["accuracy"] >= 0.91
+    assert result["certificate"]["converged"]
+
+
+def test_fit_says_what_it_did(data):
+    out = run(*FIT, "-o", "model").out
+    for phrase in (
+        "classification into 3",
+        "constant: 'planet'",
+        "identifiers: 'id'",
+        "Filled 9",
+        "categories: 'town'",
+        "Tuned",
+        "Confusion",
+        "margin width",
+        "KKT",
+    ):
+        assert phrase in out
+    assert run("inspect", "model", "--json").json["classes"] == ["-1", "+1", "007"]
+    assert run("evaluate", "model", "data.csv", "--json").json["scores"]["accuracy"] > 0.9
+
+
+def test_regression_is_in_the_targets_own_units(data):
+    assert (
+        run(
+            "fit", "data.csv", "--target", "PAY", "--ignore", "kind", "-o", "model", "--report", "page.html", "--json"
+        ).json["scores"]["r2"]
+        > 0.8
+    )
+    errors = [
+        float(row["prediction"]) - float(row["pay"])
+        for row in run("predict", "model", "data.csv", "--keep", "pay").rows
+    ]
+    assert np.median(np.abs(errors)) < 200
+
+
+def test_novelty(data):
+    run("fit", "data.csv", "--task", "novelty", "--ignore", "kind", "-o", "model")
+    Path("new.csv").write_text("height,age,town,pay\n1.7,45,Oslo,22400\n9,45,Oslo,22400\n")
+    assert [row["prediction"] for row in run("predict", "model", "new.csv", "--scores").rows] == ["1", "-1"]
+
+
+def test_the_score_is_honest_about_noise_and_groups(folder):
+    rng, groups = np.random.default_rng(0), np.arange(600) // 4
+    frame = pd.DataFrame(rng.normal(size=(150, 5))[groups] + 0.01 * rng.normal(size=(600, 5)), columns=list("abcde"))
+    frame.assign(y=rng.integers(2, size=150)[groups], site=groups).to_csv("data.csv")
+    grouped = run("fit", "data.csv", "--target", "y", "--group", "site", "--json").json
+    assert grouped["columns"] == list("abcde")
+    assert grouped["scores"]["accuracy"] < 0.7
+
+
+def test_a_test_file_may_hold_a_new_class(data):
+    Path("test.csv").write_text(
+        as_csv([*people(40, seed=1), ["1", "1.7", "30", "Oslo", "Earth", "new", "1"]]).replace("+1", "1.0"), "utf-8"
+    )
+    scores = run(*FIT, "--test", "test.csv", "--class-weight", "007=2,1=3", "--json").json["scores"]
+    assert scores["classes"] == ["-1", "+1", "007", "new"]
+    assert scores["rows"] == 41
+
+
+def test_predict_matches_columns_by_name_and_reports_unseen_values(model):
+    Path("new.csv").write_text("note,TOWN , Age,height\n=1+1,oslo,30,1.9\n-5,Lima,?,1.5\n@x,Lima,60,1.5\n")
+    result = run("predict", "model", "new.csv", "--keep", "note", "--scores", "--probabilities")
+    assert [(row["note"], row["prediction"]) for row in result.rows][::2] == [("'=1+1", "+1"), ("'@x", "007")]
+    assert result.rows[1]["note"] == "-5"
+    assert sum(float(result.rows[0][f"probability_{label}"]) for label in ("-1", "+1", "007")) == pytest.approx(1)
+    assert "2 values in 'town'" in result.err
+    assert list(margent.load("model").predict(pd.read_csv("new.csv"))) == [row["prediction"] for row in result.rows]
+
+
+def test_predict_streams_batches_in_order(model):
+    Path("long.csv").write_text(as_csv(ROWS[:1]) + as_csv(ROWS[1:]) * 800 + "1,tall,3,Oslo,Earth,1,1\n", "utf-8")
+    assert "line 120002: 'tall'" in run("predict", "model", "long.csv", "-o", "out.csv", fails=True).err
+    assert not list(Path().glob("*out.csv*"))
+    Path("long.csv").write_text(as_csv(ROWS[:1]) + as_csv(ROWS[1:]) * 800, "utf-8")
+    assert run("predict", "model", "long.csv").rows == run("predict", "model", "data.csv").rows * 800
+
+
+def parquet():
+    return pd.read_csv(io.StringIO(CLEAN), dtype={"kind": str}).to_parquet()
+
+
+COMMAS = [[cell.replace(".", ",") for cell in row] for row in ROWS]
+SPELLINGS = {
+    "semicolons and decimal commas": as_csv(COMMAS, ";").encode(),
+    "quoted decimal commas": as_csv(COMMAS).encode(),
+    "tabs": as_csv(ROWS, "\t").encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "CRLF": CLEAN.replace("\n", "\r\n").encode(),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,,,,,\n  \n", 9) + "\n").encode(),
+    "title": ("People, by kind\n\n" + CLEAN).encode(),
+    "padded title": ("kind,,,,,,\n,,,,,,\n" + CLEAN).encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "NA": CLEAN.replace(",,", ",NA,").encode(),
+    "question marks": CLEAN.replace(",,", ",?,").encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "Parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_files_as_people_save_them(model, spelling):
+    options = ("-C", 30, "--gamma", 0.3, "--json")
+    expected = run(*FIT, *options).json, run("predict", "model", "data.csv", "--scores", "--keep", "town").out
+    Path("data.csv").write_bytes(SPELLINGS[spelling])
+    assert (run(*FIT, *options).json, run("predict", "model", "data.csv", "--scores", "--keep", "town").out) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace(ROWS[4][1], "1.7o", 1), "'1.7o' in column 'height' is not a finite number"),
+        (CLEAN.replace("\n", "\n\n \n", 1) + "1,inf,3,Oslo,Earth,1,1\n", "line 154: 'inf'"),
+        (CLEAN + "1,2\n", "line 152: there are 2 cells"),
+        (CLEAN.replace("age", "height", 1), "two columns named 'height'"),
+        (CLEAN.replace("kind", "sort", 1), "no column 'kind'"),
+        ('x,kind,pay\n"1,234",a,1\n"2,345",b,1\n', "line 2: '1,234' in column 'x' is ambiguous"),
+        ("x,kind,pay\n1,a,1\n2,a,1\n", "only one value"),
+        ("x,kind,pay\n", "no rows"),
+        ("", "empty"),
+        ("PK\3\4", "workbook"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_mistakes_in_a_table_are_named(folder, text, cause):
+    Path("data.csv").write_text(text, "utf-8")
+    assert cause in run(*FIT, fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("fit", "nowhere.csv", "--target", "kind"), "nowhere.csv: No such file"),
+        (("fit", "data.csv"), "--target"),
+        ((*FIT, "-o", "data.csv"), "Will not write"),
+        ((*FIT, "-o", "nowhere/model"), "folder does not exist"),
+        ((*FIT, "-C", -1), "above 0"),
+        ((*FIT, "--kernel", "gauss"), "kernel"),
+        ((*FIT, "--class-weight", "z=2"), "'z'"),
+        ((*FIT, "--hard-margin", "--kernel", "linear"), "weighted means of lines"),
+        (("fit", "data.csv", "--target", "pay", "--probability"), "task is regression"),
+        (("predict", "model", "data.csv", "-o", "model"), "Will not write"),
+        (("predict", "model", "short.csv"), "no column 'age', 'town'"),
+        (("predict", "data.csv", "model"), "not a margent model"),
+        (("export", "model", "--format", "libsvm"), "categories: 'town'"),
+    ],
+    ids=str,
+)
+def test_mistakes_in_a_command_are_named_and_change_nothing(model, words, cause):
+    Path("short.csv").write_text("height\n1.7\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert cause in run(*words, fails=True).err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_libsvm_text(folder):
+    X, y = blobs(100)
+    clean = as_libsvm(X, y)
+    Path("data").write_text(clean)
+    expected = run("fit", "data", "-o", "model", "--json").json
+    Path("data").write_text("# a comment\n\n" + clean.replace("\n", "  # why\r\n\r\n").replace(" 3:", " 2000000000:"))
+    assert run("fit", "data", "--json").json == expected
+    for line, cause in (
+        ("1 3000000000:1", "past the largest index"),
+        ("1 1:2 1:3", "given twice"),
+        ("1 1:2,5", "'1:2,5'"),
+        ("1:2 2:3", "label"),
+    ):
+        Path("data").write_text(clean + line)
+        message = run("predict", "model", "data", fails=True).err
+        assert "data, line 101" in message
+        assert cause in message
+
+
+def test_a_bare_estimator_serves_the_commands(folder):
+    X, y = blobs(80, 3)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    search = margent.SVCCV().fit(frame, y)
+    margent.save(search, "model")
+    frame.assign(y=y)[["y", "c", "b", "a"]].to_csv("data.csv", index=False)
+    assert [int(row["prediction"]) for row in run("predict", "model", "data.csv").rows] == search.predict(
+        frame
+    ).tolist()
+    assert run("evaluate", "model", "data.csv", "--target", "y", "--json").json["scores"]["accuracy"] == search.score(
+        frame, y
+    )
+
+
+def test_the_report_is_self_contained_and_keeps_text_as_text(folder):
+    Path("data.csv").write_text(CLEAN.replace("007", "<script>x</script>").replace("town", "<b>town"), "utf-8")
+    run(*FIT, "--report", "page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert page.count('src="data:image/png') == 2
+    assert "&lt;script&gt;" in page
+    assert not any(text in page for text in ("<script", "<b>town", "http:", "https:"))
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, margent.cli.app, margent.cli.libsvm_tools; assert 'numpy' not in sys.modules;"
+    script += "import margent.workflows.libsvm; assert 'sklearn' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
