@@ -129,6 +129,7 @@ SPELLINGS = {
     "spaces": CLEAN.replace(",", " , ").encode(),
     "NA": CLEAN.replace(",,", ",NA,").encode(),
     "question marks": CLEAN.replace(",,", ",?,").encode(),
+    "letter case": CLEAN.replace("Earth", "EARTH", 3).encode(),
     "gzip": gzip.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "Parquet": parquet(),

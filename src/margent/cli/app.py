@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or LIBSVM text, which may be compressed.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file that `margent fit -o` or `margent.save` wrote.")]
+DeviceName = Annotated[str, typer.Option("--device", help="cpu or cuda.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
 
@@ -43,6 +45,21 @@ def _show(as_json: bool, facts: dict[str, Any], tables: Iterable[Any], notes: It
         print(json.dumps(_strict(facts), indent=2, default=str))
     else:
         print("\n\n".join(filter(None, ["\n".join(notes), *(table.as_text() for table in tables)])))
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs dask.distributed: install margent with its `dask` extra.") from None
+    from joblib import parallel_config
+
+    with Client(address, timeout=10), parallel_config(backend="dask"):
+        yield
 
 
 def _version(is_asked: bool) -> None:
@@ -87,10 +104,14 @@ def fit(
         float | None, typer.Option(metavar="SECONDS", help="Stop tuning then, and keep the best so far.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits.")] = 0,
+    device: DeviceName = "cpu",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Preprocess a table, tune a model, score it honestly, and fit it on all the rows."""
-    with plain_errors():
+    with plain_errors(), _cluster(scheduler):
         from margent.formats.files import check_outputs
 
         check_outputs([output, report], [data, test])
@@ -98,7 +119,7 @@ def fit(
             data, target, test=test, group=group, ignore=ignore or (), categorical=categorical or (),
             numeric=numeric or (), task=task, kernel=kernel, C=C, gamma=gamma, epsilon=epsilon, degree=degree, nu=nu,
             hard_margin=hard_margin, probability=probability, class_weight=class_weight, max_time=max_time,
-            seed=seed, verbose=sys.stderr.isatty(),
+            seed=seed, device=device, verbose=sys.stderr.isatty(),
         )  # fmt: skip
         if output:
             margent.save(result.model, output)
@@ -116,13 +137,23 @@ def predict(
     scores: Annotated[bool, typer.Option("--scores", help="Add the decision scores.")] = False,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     keep: Annotated[list[str] | None, _columns("Copy it from DATA.")] = None,
+    device: DeviceName = "cpu",
 ) -> None:
     """Write CSV with a prediction for each row."""
     with plain_errors():
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(encoding="utf-8")
+        from margent.formats.files import check_outputs
+        from margent.workflows.describe import on_device
+
+        check_outputs([output], [model, data])
         for note in margent.predict_table(
-            model, data, output or sys.stdout, scores=scores, probabilities=probabilities, keep=keep or ()
+            on_device(model, device),
+            data,
+            output or sys.stdout,
+            scores=scores,
+            probabilities=probabilities,
+            keep=keep or (),
         ):
             tell(note)
 

@@ -19,6 +19,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from margent.estimators.parameters import COMMON, Allowed, check_parameters
 from margent.estimators.progress import progress_bar
+from margent.kernels.device import require_device
 from margent.machines.certificate import Certificate
 from margent.runtime.threads import thread_count
 from margent.solver.control import UNLIMITED, Control
@@ -49,7 +50,9 @@ class Estimator(BaseEstimator):
             threads=thread_count(self.n_jobs),
             most_steps=UNLIMITED if self.max_iter == -1 else min(int(self.max_iter), UNLIMITED),
             deadline=time.monotonic() + (self.max_time or math.inf),
+            device_name=vars(self).get("device", "cpu"),
         )
+        require_device(control.device_name)
         try:
             with progress_bar(f"Fitting {type(self).__name__}", bool(self.verbose)) as control.on_progress:
                 yield control

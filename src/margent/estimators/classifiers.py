@@ -11,9 +11,11 @@ from sklearn.base import ClassifierMixin
 from margent.estimators.docs import documented
 from margent.estimators.inputs import Labels, checked_column, checked_weights, fingerprint
 from margent.estimators.kernel_base import KernelEstimator
+from margent.estimators.lazy import lazy_on_dask
 from margent.estimators.parameters import COMMON, POSITIVE_OR_INFINITE, one_of
 from margent.estimators.probability import ProbabilityMixin
 from margent.kernels.callable_gram import length
+from margent.kernels.cluster_gram import RemoteRows
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.kernel import KernelFunction
 from margent.machines import voting
@@ -44,8 +46,7 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
         sample_weight : array-like of shape (n_samples,), default=None
             A weight equals repeating the row, and zero equals removing it.
         """
-        with self._fitting() as control:
-            X = self._training_rows(X, control.threads)
+        with self._fitting_on(X) as (X, control):
             y, weights = checked_column(self, y, length(X)), checked_weights(sample_weight, length(X))
             labels = Labels.of(y, weights, self.class_weight)
             self.classes_, self.class_weight_, classes = labels.classes, labels.class_weights, labels.classes.size
@@ -61,7 +62,7 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
             )
             self._is_squared = isinstance(formulation, SoftMargin) and formulation.is_squared
             self._costs = np.full(fit.units.size, float(self.C)) if self._is_squared else fit.units
-            self._fingerprint = fingerprint(None if callable(self.kernel) else X, labels)
+            self._fingerprint = fingerprint(None if callable(self.kernel) or isinstance(X, RemoteRows) else X, labels)
             self._lay_out_classes(labels.numbers[self.support_], fit.steps)
         return self
 
@@ -74,6 +75,7 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
         else:
             self._set_dual_coef(coefs.machines, self.intercept_.size)
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """Score rows, in float64.
 
@@ -85,10 +87,11 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
         """
         X, threads = self._new_rows(X)
         if self._has_pairs and self.decision_function_shape == "ovr":
-            return self._model.scores(X, threads, voting.class_scores)
-        scores = self._model.scores(X, threads)
+            return self._scorer.scores(X, threads, voting.class_scores)
+        scores = self._scorer.scores(X, threads)
         return scores.ravel() if self.classes_.size == 2 else scores
 
+    @lazy_on_dask
     def predict(self, X: Any) -> NDArray:
         """The class of each row, as its float64 scores give it."""
         self._require_fit()
@@ -98,14 +101,14 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         X, threads = self._new_rows(X)
         rule = voting.rule_for(self.classes_.size, self._has_pairs, self.break_ties)
-        return self.classes_[self._model.labels(X, rule, threads)]
+        return self.classes_[self._scorer.labels(X, rule, threads)]
 
     def _probabilities(self, X: Any) -> Floats | None:
         X, threads = self._new_rows(X)
         sigmoids = self._model.sigmoids
         if sigmoids is None:
             return None
-        return self._model.scores(X, threads, lambda scores: probabilities(scores, sigmoids, self._has_pairs))
+        return self._scorer.scores(X, threads, lambda scores: probabilities(scores, sigmoids, self._has_pairs))
 
     @property
     def probA_(self) -> Floats:
@@ -149,6 +152,7 @@ class SVC(KernelClassifier):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -184,6 +188,7 @@ class NuSVC(KernelClassifier):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 

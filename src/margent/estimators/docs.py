@@ -26,6 +26,7 @@ _PARAMETERS = {
     "coef0": ("float", "The constant in the poly and sigmoid kernels."),
     "decision_function_shape": ("{'ovr', 'ovo'}", "Whether one-vs-one scores come by class or by pair."),
     "degree": ("int", "Of the poly kernel."),
+    "device": ("{'cpu', 'cuda'}", "Where large kernel computations run. Prediction uses the CPU if there is no GPU."),
     "dual": ("bool or 'auto'", "Has no effect: the solver is chosen from the shape of the data."),
     "epsilon": ("float", "Errors up to this size cost nothing."),
     "fit_intercept": ("bool", "Without it, the hyperplane passes through the origin."),

@@ -14,6 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from margent.kernels.device import on_host
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Matrix, row_ranges
 from margent.runtime.threads import each
@@ -24,6 +25,7 @@ _LARGEST = 1e100
 
 def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int) -> Matrix:
     """X as a finite float64 matrix. With `reset` the estimator learns its columns; otherwise they must match."""
+    X = on_host(X)
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
     if is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_):
         X = np.ascontiguousarray(X, np.float64)
@@ -49,6 +51,7 @@ def _canonical(X: Any) -> sp.csr_array:
 def checked_column(estimator: BaseEstimator, y: Any, rows: int) -> NDArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = on_host(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubU"):
         y = column_or_1d(y, warn=True)
     if len(y) != rows:
@@ -73,7 +76,7 @@ def checked_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
         return np.ones(rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    weights = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    weights = check_array(on_host(sample_weight), dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
     if not (weights > 0).any():

@@ -1,7 +1,8 @@
 """What the kernel estimators share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from sklearn.utils import Tags
 from margent.estimators.base import Estimator, as_configured
 from margent.estimators.inputs import checked_matrix
 from margent.kernels.callable_gram import length
+from margent.kernels.cluster_gram import RemoteRows, is_dask_array, remote_rows
+from margent.kernels.device import device_if_present
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel, KernelFunction
 from margent.machines.certificate import Certificate
@@ -31,6 +34,7 @@ class KernelEstimator(Estimator):
     coef0: float
     cache_size: float
     shrinking: bool
+    device: str
     n_iter_: Any
     _model: Model
 
@@ -52,6 +56,23 @@ class KernelEstimator(Estimator):
         normals = as_configured(normals.copy())
         normals.data.flags.writeable = False
         return normals
+
+    @contextmanager
+    def _fitting_on(self, X: Any) -> Iterator[tuple[Any, Control]]:
+        """The frame of `fit`, with the checked rows. Those of a Dask array stay on the workers."""
+        with self._fitting() as control:
+            if not (is_dask_array(X) and Kernel(self.kernel).has_coordinates):
+                yield self._training_rows(X, control.threads), control
+                return
+            with remote_rows(X) as rows:
+                self.n_features_in_ = rows.shape[1]
+                self.__dict__.pop("feature_names_in_", None)
+                yield rows, control
+
+    @property
+    def _scorer(self) -> Model:
+        """A model that was fitted on a GPU predicts on the CPU where there is none."""
+        return self._model.on(device_if_present(self.device))
 
     def _training_rows(self, X: Any, threads: int) -> Any:
         if callable(self.kernel):
@@ -76,7 +97,9 @@ class KernelEstimator(Estimator):
         return checked_matrix(self, X, reset, threads)
 
     def _samples(self, X: Any, targets: NDArray, weights: Floats, control: Control) -> Samples:
-        return Samples.of(X, targets, weights, Kernel(self.kernel).has_coordinates, control.threads)
+        return Samples.of(
+            X, targets, weights, Kernel(self.kernel).has_coordinates and not isinstance(X, RemoteRows), control.threads
+        )
 
     def _trainer(self, samples: Samples, sample_weights: Floats, formulation: Formulation, control: Control) -> Trainer:
         control.memory, control.shrinking = int(self.cache_size * 2**20), bool(self.shrinking)

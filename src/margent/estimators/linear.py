@@ -19,6 +19,7 @@ from margent.estimators.inputs import (
     checked_weights,
     fingerprint,
 )
+from margent.estimators.lazy import lazy_on_dask
 from margent.estimators.parameters import COMMON, NONE, POSITIVE, one_of
 from margent.estimators.probability import ProbabilityMixin
 from margent.kernels.gram import Floats
@@ -128,11 +129,13 @@ class LinearSVC(ClassifierMixin, ProbabilityMixin, LinearEstimator):
                 self._sigmoids = None if self._sigmoids is None else self._sigmoids[1:]
         return self
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """A score for each class; for two classes, one score, where positive means `classes_[1]`."""
         scores = self._scores(X)
         return scores.ravel() if scores.shape[1] == 1 else scores
 
+    @lazy_on_dask
     def predict(self, X: Any) -> NDArray:
         """The class of each row."""
         scores = self._probabilities(X) if self.probability else None
@@ -214,6 +217,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
             self.coef_ = self._train(trainer, X, y, weights).normals[0]
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Floats:
         """The value at each row."""
         return self._scores(X).ravel()

@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 from margent.estimators.docs import documented
 from margent.estimators.inputs import checked_weights
 from margent.estimators.kernel_base import KernelEstimator
+from margent.estimators.lazy import lazy_on_dask
 from margent.kernels.callable_gram import length
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import KernelFunction
@@ -38,6 +39,7 @@ class NoveltyDetector(OutlierMixin, KernelEstimator, metaclass=ABCMeta):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -46,8 +48,7 @@ class NoveltyDetector(OutlierMixin, KernelEstimator, metaclass=ABCMeta):
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the boundary. `y` is ignored. A weight equals repeating the row, and zero equals removing it."""
-        with self._fitting() as control:
-            X = self._training_rows(X, control.threads)
+        with self._fitting_on(X) as (X, control):
             self._adopt_boundary(self._enclose(X, checked_weights(sample_weight, length(X)), control))
         return self
 
@@ -56,19 +57,22 @@ class NoveltyDetector(OutlierMixin, KernelEstimator, metaclass=ABCMeta):
         if boundary.is_ball:
             self.radius_ = float(np.sqrt(-boundary.offset))
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """Positive inside the boundary and negative outside. A score within rounding of zero is zero."""
         X, threads = self._new_rows(X)
-        return self._boundary.scores(self._model, X, threads)
+        return self._boundary.scores(self._scorer, X, threads)
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> Floats:
         """`decision_function(X) + offset_`: higher is more like the training rows."""
         return self.decision_function(X) + self.offset_
 
+    @lazy_on_dask
     def predict(self, X: Any) -> NDArray[np.intp]:
         """1 for rows inside or on the boundary, and -1 for the others."""
         X, threads = self._new_rows(X)
-        return 2 * self._boundary.is_inside(self._model, X, threads) - 1
+        return 2 * self._boundary.is_inside(self._scorer, X, threads) - 1
 
 
 @documented

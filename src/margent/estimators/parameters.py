@@ -50,6 +50,7 @@ COMMON: dict[str, Allowed] = {
     "coef0": number("a finite number", math.isfinite),
     "decision_function_shape": one_of("ovr", "ovo"),
     "degree": integer("an integer from 0 up", lambda value: 0 <= value < 2**31),
+    "device": one_of("cpu", "cuda"),
     "dual": FLAG | one_of("auto"),
     "epsilon": NOT_NEGATIVE,
     "fit_intercept": FLAG,

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
+from margent.estimators.lazy import lazy_on_dask
 from margent.kernels.gram import Floats
 
 
@@ -24,6 +25,7 @@ class ProbabilityMixin(metaclass=ABCMeta):
         """None if the model has no sigmoids."""
 
     @available_if(_asks_for_probabilities)
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, of shape (n_samples, n_classes). `predict` gives the likeliest."""
         probabilities = self._probabilities(X)

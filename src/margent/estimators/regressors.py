@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from margent.estimators.docs import documented
 from margent.estimators.inputs import checked_targets, checked_weights
 from margent.estimators.kernel_base import KernelEstimator
+from margent.estimators.lazy import lazy_on_dask
 from margent.estimators.parameters import COMMON, POSITIVE_OR_INFINITE
 from margent.kernels.callable_gram import length
 from margent.kernels.gram import Floats
@@ -24,16 +25,16 @@ class KernelRegressor(RegressorMixin, KernelEstimator, metaclass=ABCMeta):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A weight equals repeating the row, and zero equals removing it."""
-        with self._fitting() as control:
-            X = self._training_rows(X, control.threads)
+        with self._fitting_on(X) as (X, control):
             y, weights = checked_targets(self, y, length(X)), checked_weights(sample_weight, length(X))
             self._train_single(X, y, weights, self._formulation(), control)
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Floats:
         """The value at each row, in float64."""
         X, threads = self._new_rows(X)
-        return self._model.scores(X, threads).ravel()
+        return self._scorer.scores(X, threads).ravel()
 
 
 @documented
@@ -60,6 +61,7 @@ class SVR(KernelRegressor):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -90,6 +92,7 @@ class NuSVR(KernelRegressor):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 

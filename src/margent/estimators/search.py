@@ -233,6 +233,7 @@ class SVCCV(ClassifierMixin, SearchEstimator):
         multi_class: str = "ovo",
         n_jobs: int | None = None,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -282,6 +283,7 @@ class SVRCV(RegressorMixin, SearchEstimator):
         random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep_parameters(locals())
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +18,12 @@ from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel
 from margent.machines import voting
 from margent.machines.formulations import EpsilonTube, SoftMargin
-from margent.machines.grams import require_feature_space
+from margent.machines.grams import device_for, require_feature_space
 from margent.machines.hard_margin import NotSeparableError
 from margent.machines.samples import Samples, merged_weights
 from margent.machines.schemes import OneVsOne, OneVsRest, Scheme, Single
 from margent.machines.training import LINEAR_ROUTE_FROM
+from margent.runtime.cluster import is_cluster_active, spread
 from margent.runtime.threads import each
 from margent.selection.criteria import risks
 from margent.selection.path import Grams, Path
@@ -32,6 +33,7 @@ from margent.solver.workspace import entries_for
 from margent.theory.risk import Space
 
 Scorer = Callable[..., float]
+_Trial = tuple[tuple[Cell, int], list[Cell]]  # the positions beside C's, the fold, and the cells
 
 
 class _Answers(BaseEstimator):
@@ -75,15 +77,24 @@ class Trials:
         for cell, fold in jobs:
             by_trial[cell[1:], fold].append(cell)
         trials = sorted(by_trial, key=lambda trial: (trial[0][::-1], trial[1]))  # those of a gamma share its matrix
-        control, jobs_in_all = self.control, max(self.jobs_expected, self.jobs_done + len(jobs))
+        work = [(trial, by_trial[trial]) for trial in trials]
+        # The workers get a copy that has none of what was prepared here.
+        done = spread(replace(self)._run, work) if is_cluster_active() else self._run(work)
+        self.is_converged = all(is_converged for _, is_converged in done) and self.is_converged
+        return dict(job for outcomes, _ in done for job in outcomes)
+
+    def _run(self, trials: Sequence[_Trial]) -> list[tuple[list[tuple[tuple[Cell, int], Outcome]], bool]]:
+        """Each trial's outcomes, and whether all fits so far have converged."""
+        control, jobs = self.control, sum(len(cells) for _, cells in trials)
+        jobs_in_all = max(self.jobs_expected, self.jobs_done + jobs)
         at_once = max(
             1, control.memory // (1 + self._grams.may_keep_measures) // min(self._memory, 8 * entries_for(len(self.y)))
         )
 
-        def run(trial: tuple[Cell, int]) -> list[tuple[tuple[Cell, int], Outcome]]:
+        def run(work: _Trial) -> list[tuple[tuple[Cell, int], Outcome]]:
             if control.is_out_of_time():
                 return []
-            cells = sorted(by_trial[trial], key=lambda cell: self.axes[0].value(cell[0]))
+            trial, cells = work[0], sorted(work[1], key=lambda cell: self.axes[0].value(cell[0]))
             others = {axis.name: axis.value(position) for axis, position in zip(self.axes[1:], trial[0], strict=True)}
             Cs, use_team = (
                 [float(self.axes[0].value(cell[0])) for cell in cells],
@@ -95,9 +106,8 @@ class Trials:
                 control.on_progress(self.jobs_done / jobs_in_all)
             return [((cell, trial[1]), outcome) for cell, outcome in zip(cells, outcomes, strict=False)]
 
-        return dict(
-            job for done in each(run, trials, control.threads, at_once=at_once, cancel=control.cancel) for job in done
-        )
+        done = each(run, trials, control.threads, at_once=at_once, cancel=control.cancel)
+        return [(outcomes, self.is_converged) for outcomes in done]
 
     @property
     def _memory(self) -> int:
@@ -111,7 +121,7 @@ class Trials:
 
     @cached_property
     def _grams(self) -> Grams:
-        return Grams(self._samples, self.control)
+        return Grams(self._samples, self.control, device_for(self._scheme(0)[0], self.control.device))
 
     @cached_property
     def _schemes(self) -> dict[int, tuple[Scheme, Floats, NDArray | None]]:

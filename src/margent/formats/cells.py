@@ -97,9 +97,7 @@ class Rows:
         if self.decimal == _UNKNOWN:
             for row in (point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))).nonzero()[0][:1]:
                 if 2 * (point | comma).sum() > len(texts) - texts.null_count:
-                    raise self.fault(
-                        row, name, "is ambiguous: its comma could mark decimals or thousands. Save it without."
-                    )
+                    raise self.fault(row, name, "is ambiguous: its comma could mark decimals or thousands.")
         comma &= ~point | (self.decimal == ",")
         swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
         plain = pc.replace_substring_regex(pc.if_else(comma, swapped, texts), r"[^\d.eE+-]", "")
@@ -107,6 +105,5 @@ class Rows:
         return values, ~(point | comma) & np.asarray(texts.is_valid())
 
     def fault(self, row: int, name: str, problem: str) -> ValueError:
-        return ValueError(
-            f"{self.place} {self.lines[row]}: {(self.typed(name)[int(row)].as_py() or '')[:60]!r} in column {name!r} {problem}"
-        )
+        cell = self.typed(name)[int(row)].as_py() or ""
+        return ValueError(f"{self.place} {self.lines[row]}: {cell[:60]!r} in column {name!r} {problem}")

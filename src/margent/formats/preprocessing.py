@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from margent.formats.cells import Rows
 from margent.formats.libsvm_data import with_columns
-from margent.formats.table import folded, listed
+from margent.formats.table import listed, spelling
 from margent.kernels.gram import Floats, Indices
 
 MOST_LEVELS = 1000  # of a category; rarer values are all zeros
@@ -137,23 +137,25 @@ def _number(rows: Rows, name: str, is_forced: bool, filled: dict[str, int]) -> N
 
 
 def _category(rows: Rows, name: str, is_forced: bool) -> Category | str:
-    counts = rows.texts(name).value_counts()
-    tallies = counts.field("counts").to_numpy()
-    if tallies.size < 2:
+    spellings, tallies = dict[str | None, str | None](), Counter[str | None]()
+    for entry in rows.texts(name).value_counts().to_pylist():
+        value = entry["values"]
+        tallies[spellings.setdefault(value and spelling(value), value)] += entry["counts"]
+    known = tallies.total() - tallies[None]
+    if len(tallies) < 2:
         return "constant"
-    known = np.asarray(counts.field("values").is_valid())
-    if not is_forced and tallies[known].sum() >= _FEWEST_ROWS_FOR_IDS and known.sum() > 0.8 * tallies[known].sum():
+    if not is_forced and known >= _FEWEST_ROWS_FOR_IDS and len(tallies.keys() - {None}) > 0.8 * known:
         return "identifiers"
-    return Category(name, counts.field("values").take(np.argsort(-tallies, kind="stable")[:MOST_LEVELS]).to_pylist())
+    return Category(name, [level for level, _ in tallies.most_common(MOST_LEVELS)])
 
 
 def _codes(texts: pa.Array, levels: list[str | None]) -> Indices:
     """A value that is no level may still be one in another letter case."""
     encoded = pc.dictionary_encode(texts, null_encoding="encode")
     exact = {level: code for code, level in enumerate(levels)}
-    loose = {folded(level): code for level, code in reversed(exact.items()) if level is not None}
+    loose = {spelling(level): code for level, code in reversed(exact.items()) if level is not None}
     codes = [
-        exact.get(value, -1 if value is None else loose.get(folded(value), -1))
+        exact.get(value, -1 if value is None else loose.get(spelling(value), -1))
         for value in encoded.dictionary.to_pylist()
     ]
     return np.array(codes, np.intp)[encoded.indices.to_numpy()]

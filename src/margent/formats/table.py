@@ -34,6 +34,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def spelling(value: str) -> str:
+    """What two spellings of one value share. Single letters are often codes, in which case matters."""
+    return folded(value).removesuffix(".") if len(value) > 1 else value
+
+
 class _Header(NamedTuple):
     rank: tuple[Any, ...]
     delimiter: str

@@ -29,9 +29,7 @@ class TiledGram(Gram):
         self._tiles.transposed_block(cols, rows, out)
 
     def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
-        if coefs.ndim == 2:
-            return self._tiles.product(rows, cols, Weights.of_matrix(coefs), coefs.shape[1])
-        return self._tiles.product(rows, cols, Weights.single(coefs)).ravel()
+        return self._tiles.times(rows, cols, coefs)
 
     def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
         return self._tiles.product(rows, cols, Weights.single(coefs), starts=(row_starts, col_starts)).ravel()
@@ -83,29 +81,19 @@ def precomputed_gram(K: Floats, threads: int) -> Gram:
 
 def coordinate_gram(kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, threads: int, rough: bool) -> Gram:
     """The matrix of a named kernel. Only `rows` will be used; `rough` asks for a float32 twin too."""
-    exact = _encoded(kernel, layout, X, rows, np.float64, threads)
-    assert exact is not None
-    if rough:
-        exact.rough = _encoded(kernel, layout, X, rows, np.float32, threads)
-    return exact
-
-
-def _encoded(
-    kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, dtype: type[np.floating], threads: int
-) -> Gram | None:
-    encoding, points = Encoding.of(kernel, layout, X, dtype, threads)
-    rounding = encoding.rounding(points)
-    if dtype is np.float32 and not encoding.is_usable(points, rounding, rows):
-        return None
-    if not rounding.of_col[rows].max() < np.sqrt(np.finfo(float).max) / 4:
-        raise kernel.overflow()
-    diagonal = np.ones(X.shape[0]) if kernel.is_radial else kernel.of_products(points.norms.astype(float))
     # A batch must pay for packing the panels that it meets, and sparse ones are slow to pack.
     is_narrow = layout.stored_features <= tiles.NARROW
     batch = (96 if is_narrow else MAX_BATCH) if layout.is_sparse else (24 if is_narrow else 48)
-    parts = encoding.tiles(points, points, threads), diagonal, rounding, encoding.cost, batch
-    if kernel.function != "linear" or dtype is np.float32:
-        return TiledGram(*parts)
-    gram = LinearGram(*parts)
-    gram.design = Design(points, layout.stored_features, threads)
-    return gram
+
+    def build(dtype: type[np.floating]) -> Gram | None:
+        encoding, points = Encoding.of(kernel, layout, X, dtype, threads)
+        if not encoding.accepts(points.norms, rows):
+            return None
+        parts = encoding.diagonal(points.norms), encoding.rounding(points.norms), encoding.cost, batch
+        if kernel.function != "linear" or dtype is np.float32:
+            return TiledGram(encoding.tiles(points, points, threads), *parts)
+        gram = LinearGram(encoding.tiles(points, points, threads), *parts)
+        gram.design = Design(points, layout.stored_features, threads)
+        return gram
+
+    return Gram.with_twin(build, rough)

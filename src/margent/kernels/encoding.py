@@ -1,10 +1,11 @@
 """A kernel in one precision: the formula that the tiles evaluate, the points they read, and the error to expect."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from margent.kernels import tiles
 from margent.kernels.gram import Indices, Rounding
@@ -20,6 +21,7 @@ _FLOAT32_GAPS_UP_TO = 12  # features; so few make the subtraction nearly free
 _LARGEST_SAFE_EXPONENT = {np.float32: 100.0, np.float64: 1e5}  # beyond, norms cancel too many digits
 _FLOAT32_RANGE = 1e8
 _HOPELESS_ERROR = 1e-2
+_LARGEST_SIZE = 1e153  # its square is nearly the largest float64
 
 
 @dataclass(frozen=True)
@@ -31,34 +33,61 @@ class Encoding:
 
     @classmethod
     def of(
-        cls, kernel: Kernel, layout: Layout, X: Matrix, dtype: type[np.floating], threads: int
+        cls,
+        kernel: Kernel,
+        layout: Layout,
+        X: Matrix,
+        dtype: type[np.floating],
+        threads: int,
+        prefers_products: bool = False,
     ) -> tuple["Encoding", Points]:
         """The encoding that suits these reference rows, and the rows in it."""
+        plain = cls.plain(kernel, layout, dtype, prefers_products)
+        points = plain.points(X, threads)
+        encoding = plain.for_norms(points.norms)
+        return encoding, points if encoding._is_raw == plain._is_raw else encoding.points(X, threads)
+
+    @classmethod
+    def plain(
+        cls, kernel: Kernel, layout: Layout, dtype: type[np.floating], prefers_products: bool = False
+    ) -> "Encoding":
+        """The quickest encoding, which serves unless the rows' norms turn out to be large."""
+        measure = tiles.SPARSE_PRODUCT if layout.is_sparse else tiles.PRODUCT
         if not kernel.is_radial:
             link = {"linear": tiles.IDENTITY, "poly": tiles.POWER, "sigmoid": tiles.TANH}[str(kernel.function)]
-            measure = tiles.SPARSE_PRODUCT if layout.is_sparse else tiles.PRODUCT
-            encoding = cls(
-                kernel, layout, dtype, Formula(measure, link, kernel.gamma, 0.0, kernel.coef0, kernel.degree)
-            )
-            return encoding, encoding.points(X, threads)
-        rate, is_rbf = kernel.gamma / math.log(2), kernel.function == "rbf"
-        gaps = ((tiles.ABSOLUTE_GAP, tiles.SQUARED_GAP), (tiles.MERGED_ABSOLUTE, tiles.MERGED_SQUARED))
-        by_gaps = cls(kernel, layout, dtype, Formula(gaps[layout.is_sparse][is_rbf], tiles.EXP2, -rate))
-        points = by_gaps.points(X, threads)
-        norms_cancel = kernel.gamma * float(points.norms.max()) > _LARGEST_SAFE_EXPONENT[dtype]
-        if layout.is_sparse:
-            if norms_cancel and dtype is np.float64:
-                return by_gaps, points
-            measure = tiles.SPARSE_PRODUCT if is_rbf else tiles.SPARSE_OVERLAP
-        elif is_rbf and dtype is np.float32 and not norms_cancel and layout.features > _FLOAT32_GAPS_UP_TO:
-            measure = tiles.PRODUCT
-        else:
-            return by_gaps, points
-        return cls(kernel, layout, dtype, Formula(measure, tiles.EXP2, 2 * rate, -0.5)), points
+            return cls(kernel, layout, dtype, Formula(measure, link, kernel.gamma, 0.0, kernel.coef0, kernel.degree))
+        measure = tiles.SPARSE_OVERLAP if kernel.function == "laplacian" else measure
+        by_norms = cls(kernel, layout, dtype, Formula(measure, tiles.EXP2, 2 * kernel.gamma / math.log(2), -0.5))
+        gains = prefers_products or (dtype is np.float32 and layout.features > _FLOAT32_GAPS_UP_TO)
+        return by_norms if layout.is_sparse or (kernel.function == "rbf" and gains) else by_norms._by_gaps()
+
+    def for_norms(self, norms: NDArray) -> "Encoding":
+        """Where norms would cancel too many digits, distances are summed gap by gap. Sparse float32 just gives up."""
+        may_cancel = self.formula.norm_weight and not (self.layout.is_sparse and self.dtype is np.float32)
+        return (
+            self._by_gaps()
+            if may_cancel and self.kernel.gamma * float(norms.max()) > _LARGEST_SAFE_EXPONENT[self.dtype]
+            else self
+        )
+
+    def _by_gaps(self) -> "Encoding":
+        gaps = (
+            (tiles.MERGED_ABSOLUTE, tiles.MERGED_SQUARED)
+            if self.layout.is_sparse
+            else (tiles.ABSOLUTE_GAP, tiles.SQUARED_GAP)
+        )
+        return replace(
+            self, formula=Formula(gaps[self.kernel.function == "rbf"], tiles.EXP2, -self.kernel.gamma / math.log(2))
+        )
+
+    @property
+    def _is_raw(self) -> bool:
+        """Gaps in float64 need no centre, and so no copy."""
+        return self.dtype is np.float64 and self.formula.measure in (tiles.SQUARED_GAP, tiles.ABSOLUTE_GAP)
 
     def points(self, X: Matrix, threads: int) -> Points:
-        if self.dtype is np.float64 and self.formula.measure in (tiles.SQUARED_GAP, tiles.ABSOLUTE_GAP):
-            return Points.of_dense(X.toarray() if sp.issparse(X) else X, np.zeros(X.shape[0]))  # gaps need no centre
+        if self._is_raw:
+            return Points.of_dense(X.toarray() if sp.issparse(X) else X, np.zeros(X.shape[0]))
         return self.layout.points(X, self.dtype, 1 if self.kernel.function == "laplacian" else 2, threads)
 
     @property
@@ -73,8 +102,8 @@ class Encoding:
         per_term = _SPARSE_ENTRY_COST if self.layout.is_sparse else 1
         return (_LINK_COST + per_term * self._terms) * np.dtype(self.dtype).itemsize / 4
 
-    def rounding(self, points: Points) -> Rounding:
-        kernel, norms = self.kernel, points.norms.astype(np.float64)
+    def rounding(self, norms: NDArray) -> Rounding:
+        kernel, norms = self.kernel, norms.astype(np.float64)
         unit, growth = float(np.finfo(self.dtype).epsneg), 1 + math.sqrt(self._terms) / 2
         with np.errstate(over="ignore", invalid="ignore"):
             if kernel.is_radial:
@@ -88,11 +117,19 @@ class Encoding:
             size = (inner + (kernel.function == "sigmoid")) ** (power / 2)
             return Rounding(unit * (1 + growth) * max(power, 1) * size, size)
 
-    def is_usable(self, points: Points, rounding: Rounding, rows: Indices) -> bool:
-        """Whether float32 can hold these rows and their kernel values, and get a few digits right."""
-        extremes = math.sqrt(points.norms.max()), rounding.of_col.max(), math.sqrt(abs(self.formula.scale))
+    def diagonal(self, norms: NDArray) -> NDArray[np.float64]:
+        return np.ones(norms.size) if self.kernel.is_radial else self.kernel.of_products(norms.astype(float))
+
+    def accepts(self, norms: NDArray, rows: Indices) -> bool:
+        """Whether float32 can hold these rows' kernel values to a few digits. If float64 cannot, this raises."""
+        of_row, of_col = self.rounding(norms)
+        if self.dtype is np.float64:
+            if not of_col[rows].max() < _LARGEST_SIZE:
+                raise self.kernel.overflow()
+            return True
+        extremes = math.sqrt(norms.max()), of_col.max(), math.sqrt(abs(self.formula.scale))
         is_in_range = all(1 / _FLOAT32_RANGE < extreme < _FLOAT32_RANGE for extreme in extremes)
-        return is_in_range and rounding.of_row[rows].sum() < _HOPELESS_ERROR * rounding.of_col[rows].sum()
+        return is_in_range and of_row[rows].sum() < _HOPELESS_ERROR * of_col[rows].sum()
 
     def tiles(self, left: Points, right: Points, threads: int) -> Tiles:
         return Tiles(self.formula, left, right, self.layout.stored_features, self.cost, threads)

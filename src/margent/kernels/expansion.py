@@ -4,9 +4,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from margent.kernels.array_gram import ArrayMatrix, dense_layout, uploaded
 from margent.kernels.callable_gram import length, strips
+from margent.kernels.device import Device
 from margent.kernels.encoding import Encoding
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel
@@ -44,9 +47,11 @@ class Expansion:
     For a precomputed kernel, `vectors` are the columns to read.
     """
 
-    def __init__(self, kernel: Kernel, vectors: Any, weights: Weights, outputs: int) -> None:
+    def __init__(
+        self, kernel: Kernel, vectors: Any, weights: Weights, outputs: int, device: Device | None = None
+    ) -> None:
         self._kernel, self._vectors, self._weights, self._outputs = kernel, vectors, weights, outputs
-        self._cols = np.arange(length(vectors))
+        self._cols, self._device, self._uploads = np.arange(length(vectors)), device, dict[type, tuple[Any, Floats]]()
 
     def sums(self, X: Any, threads: int) -> Floats:
         """In float64."""
@@ -77,10 +82,22 @@ class Expansion:
             return None
         encoding, vectors, output_doubt = self._rough
         sums, points = self._sweep(encoding, vectors, X, threads)
-        return RoughSums(sums, encoding.rounding(points).of_row, output_doubt)
+        return RoughSums(sums, encoding.rounding(points.norms).of_row, output_doubt)
 
     def _sweep(self, encoding: Encoding, vectors: Points, X: Matrix, threads: int) -> tuple[Floats, Points]:
         points, weights = encoding.points(X, threads), self._weights
+        device = self._device
+        if (
+            device
+            and not self._layout.is_sparse
+            and X.shape[0] * self._cols.size * encoding.cost >= device.least_operations
+        ):
+            if encoding.dtype not in self._uploads:
+                dense = sp.csr_array(weights[::-1], shape=(self._cols.size, self._outputs)).toarray()
+                self._uploads[encoding.dtype] = uploaded(vectors, device), dense
+            table, coefs = self._uploads[encoding.dtype]
+            on_device = ArrayMatrix(encoding.formula, uploaded(points, device), table, device)
+            return on_device.product(np.arange(X.shape[0]), self._cols, coefs), points
         if self._outputs == 1 and weights.values.size == self._cols.size:
             weights = Weights.single(weights.values)
         matrix = encoding.tiles(points, vectors, threads)
@@ -88,17 +105,18 @@ class Expansion:
 
     @cached_property
     def _layout(self) -> Layout:
-        return Layout.choose(self._vectors, self._cols, self._kernel.is_radial)
+        layout = Layout.choose(self._vectors, self._cols, self._kernel.is_radial)
+        return (self._device and dense_layout(layout, self._vectors, self._device)) or layout
 
     @cached_property
     def _exact(self) -> tuple[Encoding, Points]:
-        return Encoding.of(self._kernel, self._layout, self._vectors, np.float64, threads=1)
+        return Encoding.of(self._kernel, self._layout, self._vectors, np.float64, 1, bool(self._device))
 
     @cached_property
     def _rough(self) -> tuple[Encoding, Points, Floats] | None:
-        encoding, points = Encoding.of(self._kernel, self._layout, self._vectors, np.float32, threads=1)
-        rounding, weights = encoding.rounding(points), self._weights
-        if not encoding.is_usable(points, rounding, self._cols):
+        encoding, points = Encoding.of(self._kernel, self._layout, self._vectors, np.float32, 1, bool(self._device))
+        rounding, weights = encoding.rounding(points.norms), self._weights
+        if not encoding.accepts(points.norms, self._cols):
             return None
         sizes = abs(weights.values) * rounding.of_col.repeat(np.diff(weights.starts))
         plain, squares = (np.bincount(weights.outputs, sizes**power, self._outputs) for power in (1, 2))

@@ -1,6 +1,7 @@
 """The interface between a kernel and the solver."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -35,6 +36,14 @@ class Gram(ABC):
     cost: float  # arithmetic operations per entry, roughly
     batch: int  # the fewest rows that are worth a call to `block`
     rough: "Gram | None" = None  # the same matrix in float32, where that is faster and not hopelessly wrong
+
+    @staticmethod
+    def with_twin(build: "Callable[[type[np.floating]], Gram | None]", rough: bool) -> "Gram":
+        """The float64 matrix, with its float32 twin if that is asked for and `build` gives one."""
+        exact = build(np.float64)
+        assert exact is not None
+        exact.rough = build(np.float32) if rough else None
+        return exact
 
     @abstractmethod
     def block(self, rows: Indices, cols: Indices, out: NDArray) -> None:

@@ -150,6 +150,12 @@ class Tiles:
         self._run(Job(rows, cols, *starts, self.left.norms[:0], _NO_INDICES, weights, sums))
         return sums
 
+    def times(self, rows: NDArray[np.intp], cols: NDArray[np.intp], coefs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The product with a vector or a dense matrix."""
+        if coefs.ndim == 2:
+            return self.product(rows, cols, Weights.of_matrix(coefs), coefs.shape[1])
+        return self.product(rows, cols, Weights.single(coefs)).ravel()
+
     def _run(self, job: Job) -> None:
         tickets = np.zeros(2 * _ROWS_DONE, np.int64)
         sum_count = job.sums.shape[1] * lane_count(job.block.dtype, PANEL)

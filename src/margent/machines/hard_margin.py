@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from margent.kernels.cluster_gram import RemoteRows
 from margent.kernels.design import Design
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.gram import Floats, Gram, Indices
@@ -118,9 +119,10 @@ def train_hard_margin(trainer: Trainer, scheme: Classification, previous: Model 
     """Train, or raise NotSeparableError."""
     kernel, samples = trainer.kernel, scheme.samples
     kernel.require_feature_space(HardMargin.needs_feature_space)
-    features = samples.X.shape[1] if kernel.function == "linear" else np.inf
+    is_here = kernel.has_coordinates and not isinstance(samples.X, RemoteRows)
+    features = samples.X.shape[1] if kernel.function == "linear" and is_here else np.inf
     try:
-        if kernel.has_coordinates:
+        if is_here:
             _refuse_equal_rows(scheme, trainer.control.threads)
         if features > _COORDINATES_FIRST_UP_TO:
             try:

@@ -1,7 +1,7 @@
 """Fitted machines as plain, frozen data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from margent.kernels.callable_gram import WHOLE_CALLABLE_UP_TO, length, take
+from margent.kernels.device import Device
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.expansion import Expansion
 from margent.kernels.gram import Floats, Indices
@@ -36,6 +37,7 @@ class Model:
     normals: Any = None  # for a linear kernel, each machine's w: dense or sparse, as the vectors are
     sigmoids: Floats | None = None
     all_rows: Any = None  # a kernel function that saw all training rows at once gets them again, as in scikit-learn
+    device: Device | None = None
 
     @classmethod
     def of(
@@ -68,6 +70,14 @@ class Model:
             if layout.centre_columns.size:
                 intercepts = intercepts - normals[:, layout.centre_columns] @ layout.centre_values
         return cls(kernel, support, vectors, coefs, intercepts, normals, sigmoids, all_rows)
+
+    def on(self, device: Device | None) -> "Model":
+        """The same model, which scores large batches on the device."""
+        if device is None:
+            return self
+        if "_twin" not in vars(self):
+            self.__dict__["_twin"] = replace(self, device=device)
+        return vars(self)["_twin"]
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -119,7 +129,7 @@ class Model:
             vectors, rows = vectors[distinct] if distinct.size < count else vectors, merged[rows]
         matrix = sp.csr_array((values, (rows, machines)), shape=(length(vectors), self.intercepts.size))
         weights = Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data)
-        return Expansion(self.kernel, vectors, weights, self.intercepts.size)
+        return Expansion(self.kernel, vectors, weights, self.intercepts.size, self.device)
 
 
 def linear_scores(X: Any, normals: Any) -> Floats:

@@ -21,6 +21,7 @@ class Boundary:
     is_ball: bool = False
     constant_diagonal: float | None = None  # K(x, x), where it is the same for every x
 
+    @np.errstate(over="ignore", invalid="ignore")
     def scores(self, model: Model, X: Any, threads: int) -> Floats:
         if not self.is_ball:
             scores = model.scores(X, threads).ravel()
@@ -29,6 +30,8 @@ class Boundary:
         else:
             own = diagonal(model, X) if self.constant_diagonal is None else self.constant_diagonal
             scores = 2 * model.scores(X, threads).ravel() - own
+        if not np.isfinite(scores).all():
+            raise model.kernel.overflow()
         return np.where(abs(scores) <= self.rounding, 0.0, scores)
 
     def is_inside(self, model: Model, X: Any, threads: int) -> Indices:
@@ -60,7 +63,6 @@ def _centre(model: Model) -> Floats:
     )
 
 
-@np.errstate(over="ignore")  # infinitely far is still outside
 def _squared_distances(X: Any, centre: Floats) -> Floats:
     if not sp.issparse(X):
         return ((X - centre) ** 2).sum(axis=1)

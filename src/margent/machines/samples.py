@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from margent.kernels.cluster_gram import RemoteRows
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Matrix, row_ranges
@@ -90,16 +91,25 @@ def variance(X: Matrix, weights: Floats, threads: int) -> float:
         entry_weights = weights.repeat(np.diff(X.indptr))
         mean = (entry_weights * X.data).sum() / count
         return float((entry_weights * (X.data - mean) ** 2).sum() + (count - entry_weights.sum()) * mean**2) / count
+    if isinstance(X, RemoteRows):
+        parts = [part for own in X.on_each(_moments, X.pieces, X.split(weights)) for part in own]
+    else:
+        parts = _moments(X, weights, threads)
+    mean = parts[0][1] + sum(size * (own - parts[0][1]) for size, own, _ in parts) / count
+    return float(sum(squares + size * (own - mean) ** 2 for size, own, squares in parts) / count)
+
+
+def _moments(X: Floats, weights: Floats, threads: int = 1) -> list[tuple[float, float, float]]:
+    """The weight, the mean and the sum of squares about it, for each range of the rows that have weight."""
     rows = weights.nonzero()[0]
-    origin = X[rows[0], 0]
 
     def moments(span: tuple[int, int]) -> tuple[float, float, float]:
-        part, own = X[rows[slice(*span)]] - origin, weights[rows[slice(*span)]]
+        part, own = X[rows[slice(*span)]], weights[rows[slice(*span)]]
+        origin = part[0, 0]
+        part -= origin
         size = own.sum() * X.shape[1]
         mean = (np.einsum("ij->i", part) * own).sum() / size
         part -= mean
-        return size, mean, (np.einsum("ij,ij->i", part, part) * own).sum()
+        return size, origin + mean, (np.einsum("ij,ij->i", part, part) * own).sum()
 
-    parts = each(moments, row_ranges(rows.size, X.shape[1]), threads)
-    mean = sum(size * mean for size, mean, _ in parts) / count
-    return float(sum(squares + size * (own - mean) ** 2 for size, own, squares in parts) / count)
+    return each(moments, row_ranges(rows.size, X.shape[1]), threads)

@@ -1,25 +1,28 @@
 """Train every machine of a scheme, within the memory budget and on all threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from margent.kernels.cluster_gram import RemoteRows
 from margent.kernels.cpu_gram import LinearGram
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
 from margent.machines.certificate import Certificate
 from margent.machines.formulations import EXACT_UP_TO, Formulation, Margin, SoftMargin, Solution
-from margent.machines.grams import gram_of, require_feature_space
+from margent.machines.grams import device_for, gram_of, require_feature_space
 from margent.machines.held_out import calibrate
 from margent.machines.linear import linear_duals
 from margent.machines.model import Model
 from margent.machines.samples import Coefficients, Samples
 from margent.machines.schemes import Scheme, Tasks
+from margent.runtime.cluster import is_cluster_active, spread
 from margent.runtime.threads import each
 from margent.solver.control import Control
 from margent.solver.problem import SOLVED
@@ -84,12 +87,26 @@ class Trainer:
     def train(self, scheme: Scheme, previous: Model | None = None) -> Fit:
         """Fit the scheme's machines, starting from those of a previous model if it could be of these rows."""
         self.formulation.check(scheme)
+        samples, guesses = scheme.samples, _guesses(scheme.samples, previous, scheme.sizes.size)
+        machines = range(scheme.sizes.size)
+        try:
+            if len(machines) > 1 and not isinstance(samples.X, RemoteRows) and is_cluster_active():
+                waves = spread(partial(self._train_some, scheme, guesses), machines)
+            else:
+                waves = self._train_some(scheme, guesses, machines)
+            return self.assemble(samples, waves[0][1], [wave for wave, _ in waves])
+        except OverflowError:
+            raise self.kernel.overflow() from None
+
+    def _train_some(
+        self, scheme: Scheme, guesses: sp.csr_array | None, some: Sequence[int]
+    ) -> list[tuple[Wave, Layout | None]]:
         samples, control, count = scheme.samples, self.control, scheme.sizes.size
-        is_exact, guesses = samples.rows.size <= EXACT_UP_TO, _guesses(samples, previous, count)
+        is_exact, device = samples.rows.size <= EXACT_UP_TO, device_for(scheme, control.device)
         is_linear = self.kernel.function == "linear" and self.formulation.as_linear() is not None
         is_routed = is_linear and scheme.sizes.sum() >= LINEAR_ROUTE_FROM * count
         rough = not (is_exact or is_routed)
-        gram, layout = gram_of(self.kernel, samples, self.formulation.ignores_origin, rough, control.threads)
+        gram, layout = gram_of(self.kernel, samples, self.formulation.ignores_origin, rough, control.threads, device)
         if self.formulation.needs_feature_space:
             require_feature_space(self.kernel, gram, samples.rows, self.formulation.needs_feature_space)
 
@@ -99,7 +116,7 @@ class Trainer:
         at_once = max(1, min(control.threads, control.memory // needed))
         if count > 1 and not is_exact:
             fastest.share(scheme.segments, control.memory - at_once * needed)
-        solver, waves = Solver(gram, control, memory, is_exact), split_into_waves(scheme.sizes, fastest.cost)
+        solver, waves = Solver(gram, control, memory, is_exact), split_into_waves(scheme.sizes, fastest.cost, some)
         shares = dict.fromkeys(waves, 0.0)
 
         def solve(machines: range) -> Wave:
@@ -115,12 +132,7 @@ class Trainer:
             has_idle_threads = at_once < control.threads or machines in waves[-at_once:]
             return self._solve(solver, gram, tasks, machines, guess, steps, has_idle_threads, report)
 
-        try:
-            return self.assemble(
-                samples, layout, each(solve, waves, control.threads, at_once=at_once, cancel=control.cancel)
-            )
-        except OverflowError:
-            raise self.kernel.overflow() from None
+        return [(wave, layout) for wave in each(solve, waves, control.threads, at_once=at_once, cancel=control.cancel)]
 
     def _solve(
         self,
@@ -168,12 +180,12 @@ class Trainer:
         return Fit(model, certificate, done.steps, done.statuses, done.units)
 
 
-def split_into_waves(sizes: Indices, cost: float) -> list[range]:
+def split_into_waves(sizes: Indices, cost: float, some: Sequence[int]) -> list[range]:
     """Consecutive machines, grouped into units of work."""
-    waves, start, load = [], 0, 0.0
-    for stop, size in enumerate(sizes.tolist(), 1):
+    waves, start, load = [], some[0], 0.0
+    for stop, size in enumerate(sizes[start : some[-1] + 1].tolist(), start + 1):
         load += max(size / _WAVE_VARIABLES, size * size**0.5 * 8 * cost / _WAVE_OPERATIONS)
-        if load >= 1 or stop == sizes.size:
+        if load >= 1 or stop > some[-1]:
             waves.append(range(start, stop))
             start, load = stop, 0.0
     return waves

@@ -93,7 +93,7 @@ def margin_distribution(found: Margins | Mapping[Any, Margins], *, ax: Axes | No
     for level, style in ((0, "-"), (1, "--")):
         ax.axvline(level, color=INK, linestyle=style, linewidth=0.8)
     ax.set(xlabel="functional margin, y f(x)", ylabel="rows" if len(everything) == 1 else "rows, over all machines")
-    ax.legend(frameon=False)
+    ax.legend(framealpha=1, edgecolor="none")
     return ax
 
 

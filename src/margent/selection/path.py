@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from margent.kernels.cpu_gram import TiledGram
+from margent.kernels.device import Device
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.kernel import Kernel
 from margent.machines.formulations import EXACT_UP_TO, Formulation, Margin, Solution
@@ -30,8 +31,9 @@ class Grams:
     Where the kernel is dear and the matrix fits, its distances or dot products are computed once for all gammas.
     """
 
-    def __init__(self, samples: Samples, control: Control) -> None:
+    def __init__(self, samples: Samples, control: Control, device: Device | None) -> None:
         self._samples, self._control, self._lock = samples, control, threading.Lock()
+        self._device = device
         self._recent: dict[Kernel, Gram] = {}
         self._measures: tuple[int, np.ndarray] | None = None
         self.may_keep_measures = 4 * samples.first.size**2 <= control.memory // 2
@@ -44,7 +46,9 @@ class Grams:
             return self._recent[kernel]
 
     def _build(self, kernel: Kernel) -> Gram:
-        gram = gram_of(kernel, self._samples, True, self._samples.rows.size > EXACT_UP_TO, self._control.threads)[0]
+        gram = gram_of(
+            kernel, self._samples, True, self._samples.rows.size > EXACT_UP_TO, self._control.threads, self._device
+        )[0]
         if isinstance(gram.rough, TiledGram) and gram.rough.cost >= _WORTH_KEEPING and self.may_keep_measures:
             if self._measures is None or self._measures[0] != gram.rough.measure:
                 self._measures = gram.rough.measure, gram.rough.measures()
@@ -71,7 +75,9 @@ class Path:
     def walk(self, formulations: Sequence[Formulation], visit: Callable[[int, Step], None]) -> int:
         """Visit each formulation's solutions, which must be in order of rising C. Returns how many had time."""
         reached = len(formulations)
-        for machines in split_into_waves(self._scheme.sizes, (self._gram.rough or self._gram).cost):
+        for machines in split_into_waves(
+            self._scheme.sizes, (self._gram.rough or self._gram).cost, range(self._scheme.sizes.size)
+        ):
             tasks, batch = self._scheme.tasks(machines), None
             for number, formulation in enumerate(formulations[:reached]):
                 fresh = formulation.pose(tasks, self._gram, None)

@@ -6,10 +6,12 @@ import numpy as np
 
 from margent.estimators.classifiers import KernelClassifier
 from margent.estimators.kernel_base import KernelEstimator
+from margent.estimators.parameters import COMMON
 from margent.formats.files import is_path
 from margent.formats.model_file import load
 from margent.formats.table import listed
 from margent.formats.table_model import TableModel, plain_estimator, task_of
+from margent.kernels.device import require_device
 from margent.theory.tables import Table
 
 _KERNEL_PARAMETERS = {
@@ -23,6 +25,16 @@ _KERNEL_PARAMETERS = {
 def opened(model: Any) -> Any:
     """A model, given itself or its file."""
     return load(model) if is_path(model) else model
+
+
+def on_device(model: Any, device: str) -> Any:
+    """A model or its file, set to predict on a device, which must be there."""
+    COMMON["device"].check(device, "device", "predict")
+    require_device(device)
+    model = opened(model)
+    if hasattr(estimator := plain_estimator(model), "device"):
+        estimator.device = device
+    return model
 
 
 def describe(model: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from margent.estimators.analysis import margins
 from margent.estimators.classifiers import SVC
 from margent.estimators.folds import folds_of
 from margent.estimators.novelty import OneClassSVM
+from margent.estimators.parameters import COMMON
 from margent.estimators.regressors import SVR
 from margent.estimators.search import SVCCV, SVRCV
 from margent.formats.cells import Rows
@@ -19,6 +20,7 @@ from margent.formats.files import PathLike
 from margent.formats.preprocessing import Columns, SparseColumns, numeric_columns
 from margent.formats.table import LIBSVM_TARGET, Table, listed
 from margent.formats.table_model import TASKS, TableModel
+from margent.kernels.device import require_device
 from margent.kernels.gram import Indices
 from margent.machines.hard_margin import NotSeparableError
 from margent.theory import tables
@@ -48,12 +50,15 @@ class Settings:
     max_time: float | None = None
     seed: int = 0
     verbose: bool = False
+    device: str = "cpu"
 
     def check(self, task: str) -> None:
         if task not in TASKS or self.kernel not in _KERNELS:
             raise ValueError(f"The task must be one of {listed(TASKS)}, and the kernel one of {listed(_KERNELS)}.")
         if self.hard_margin and self.C is not None:
             raise ValueError("A hard margin has no C. Give one or the other.")
+        COMMON["device"].check(self.device, "device", "fit")
+        require_device(self.device)
         options = {
             "hard_margin": TASKS[:1],
             "probability": TASKS[:1],
@@ -131,6 +136,7 @@ class _Job:
             "degree": settings.degree,
             "coef0": float(settings.kernel == "poly"),
             "verbose": settings.verbose,
+            "device": settings.device,
         }
         if self.task == "classification":
             shared["class_weight"] = class_weights(settings.class_weight, self.classes)
@@ -144,8 +150,8 @@ class _Job:
         search, plain = None, {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
         try:
             if is_tuned and params is None:
-                search = (SVCCV if plain is SVC else SVRCV)(
-                    **shared, **{f"{name}s": [value] for name, value in given.items()}
+                search = (SVCCV() if plain is SVC else SVRCV()).set_params(
+                    **shared | {f"{name}s": [value] for name, value in given.items()}
                 )
                 search.set_params(max_time=settings.max_time, random_state=settings.seed)
                 estimator = search.fit(

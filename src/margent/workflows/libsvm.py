@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -123,7 +123,7 @@ def train(
         X = with_columns(problem.matrix, columns)
     else:
         X, columns = _kernel_values(problem.matrix, _serials(problem.matrix)), _serials(problem.matrix).astype(np.intp)
-    targets: np.ndarray
+    targets: Any
     labels, targets, weights = None, problem.y * (svm_type != "one_class"), np.ones(problem.y.size)
     if svm_type.endswith("svc"):
         labels, targets = _classes(problem.y)

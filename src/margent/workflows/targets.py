@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from margent.formats.cells import Rows
-from margent.formats.table import listed
+from margent.formats.table import listed, spelling
 from margent.kernels.gram import Indices
 
 MOST_CLASSES = 1000
@@ -42,9 +42,9 @@ def infer_task(rows: Rows, name: str) -> str:
 
 
 def _identity(label: str) -> tuple[bool, float, str]:
-    """`+1` and `1.0` are one label, and numbers sort by value. Codes that float64 would blur stay apart."""
+    """`+1` is `1.0` and `Yes` is `yes`. Numbers sort by value, but codes that float64 would blur stay apart."""
     is_number = re.fullmatch(r"[+-]?\d{1,15}(?:[.,]\d*)?", label, re.ASCII)
-    return (False, float(label.replace(",", ".")), "") if is_number else (True, 0.0, label)
+    return (False, float(label.replace(",", ".")), "") if is_number else (True, 0.0, spelling(label))
 
 
 def encode_labels(rows: Rows, name: str, known: Sequence[str] = ()) -> tuple[NDArray[np.str_], Indices]:
