@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from margent.estimators.search import SVRCV as SVRCV
     from margent.formats.model_file import load as load
     from margent.formats.model_file import save as save
+    from margent.formats.scene_model import SceneModel as SceneModel
     from margent.formats.table_model import TableModel as TableModel
     from margent.machines.certificate import Certificate as Certificate
     from margent.machines.hard_margin import NotSeparableError as NotSeparableError
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from margent.workflows.export import export as export
     from margent.workflows.fit import FitResult as FitResult
     from margent.workflows.fit import fit_table as fit_table
+    from margent.workflows.land_cover import map_scene as map_scene
+    from margent.workflows.mapping import predict_scene as predict_scene
     from margent.workflows.predict import evaluate_table as evaluate_table
     from margent.workflows.predict import predict_table as predict_table
     from margent.workflows.report import write_report as write_report
@@ -44,6 +47,7 @@ _NAMES_BY_MODULE = {
     "estimators.regressors": ("SVR", "NuSVR"),
     "estimators.search": ("SVCCV", "SVRCV"),
     "formats.model_file": ("load", "save"),
+    "formats.scene_model": ("SceneModel",),
     "formats.table_model": ("TableModel",),
     "machines.certificate": ("Certificate",),
     "machines.hard_margin": ("NotSeparableError",),
@@ -54,12 +58,14 @@ _NAMES_BY_MODULE = {
     "workflows.describe": ("describe",),
     "workflows.export": ("export",),
     "workflows.fit": ("FitResult", "fit_table"),
+    "workflows.land_cover": ("map_scene",),
+    "workflows.mapping": ("predict_scene",),
     "workflows.predict": ("evaluate_table", "predict_table"),
     "workflows.report": ("write_report",),
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = list(_MODULES)
+__all__ = [name for name in _MODULES if not name.endswith("_scene")]  # those two need the `raster` extra
 __version__ = "0.1.0"
 
 
@@ -72,4 +78,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_MODULES, "__version__"]

@@ -29,6 +29,13 @@ def _model(meaning: str, *names: str) -> Any:
     return typer.Option(*names, help=meaning, rich_help_panel="The model")
 
 
+Cost = Annotated[float | None, _model("The cost of errors. Tuned unless given.", "-C")]
+Gamma = Annotated[float | None, _model("The kernel's sharpness, on scaled features. Tuned unless given.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits.")]
+Report = Annotated[Path | None, typer.Option(help="Write the results as one HTML page.")]
+Confidence = Annotated[Path | None, typer.Option(help="Write a GeoTIFF of each pixel's class probability.")]
+
+
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
@@ -81,7 +88,7 @@ def fit(
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")] = None,
     test: Annotated[Path | None, typer.Option(help="Score on this file, and not on a fifth of DATA.")] = None,
-    report: Annotated[Path | None, typer.Option(help="Write the results as one HTML page.")] = None,
+    report: Report = None,
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Keep its equal values together in every split.")
     ] = None,
@@ -90,8 +97,8 @@ def fit(
     numeric: Annotated[list[str] | None, _columns("Read it as numbers.")] = None,
     task: Annotated[str | None, _model("classification, regression or novelty. By default the target tells.")] = None,
     kernel: Annotated[str, _model("rbf, linear, poly, laplacian or sigmoid.")] = "rbf",
-    C: Annotated[float | None, _model("The cost of errors. Tuned unless given.", "-C")] = None,
-    gamma: Annotated[float | None, _model("The kernel's sharpness, on scaled features. Tuned unless given.")] = None,
+    C: Cost = None,
+    gamma: Gamma = None,
     epsilon: Annotated[float | None, _model("For regression, the error that costs nothing.")] = None,
     degree: Annotated[int, _model("Of the poly kernel.")] = 3,
     nu: Annotated[float, _model("For novelty, the share of rows to call outliers.")] = 0.05,
@@ -103,7 +110,7 @@ def fit(
     max_time: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop tuning then, and keep the best so far.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits.")] = 0,
+    seed: Seed = 0,
     device: DeviceName = "cpu",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
@@ -129,32 +136,67 @@ def fit(
         tell(f"\nSaved the model as {output}." if output else "\nThe model was not saved: -o FILE does that.")
 
 
+@app.command("map")
+def map_(
+    scene: Annotated[list[Path], typer.Argument(help="A raster that GDAL reads, or one for each band.")],
+    labels: Annotated[Path, typer.Option(help="Polygons, points or a label raster.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The map, a GeoTIFF.")],
+    field: Annotated[str | None, typer.Option(help="The field that holds each shape's class.")] = None,
+    bands: Annotated[str | None, typer.Option(help="Such as 1-5,7. By default, all.")] = None,
+    spatial: Annotated[int, typer.Option(help="Add the mean of a neighbourhood of this side, such as 5.")] = 1,
+    split: Annotated[str, typer.Option(help="spatial, or random:SHARE to train on that share of pixels.")] = "spatial",
+    model: Annotated[Path | None, typer.Option(help="Save the model, to map other scenes with.")] = None,
+    confidence: Confidence = None,
+    report: Report = None,
+    C: Cost = None,
+    gamma: Gamma = None,
+    max_pixels: Annotated[int, typer.Option(help="The most labelled pixels to use.")] = 30_000,
+    seed: Seed = 0,
+    device: DeviceName = "cpu",
+    as_json: AsJson = False,
+) -> None:
+    """Make a land-cover map from a scene and labelled areas, with an honest accuracy."""
+    with plain_errors():
+        result = margent.map_scene(
+            scene, labels, output, field=field, bands=bands, spatial=spatial, split=split, model=model,
+            confidence=confidence, report=report, C=C, gamma=gamma, max_pixels=max_pixels, seed=seed, device=device,
+            verbose=sys.stderr.isatty(),
+        )  # fmt: skip
+        _show(as_json, result.to_dict(), result.tables(), result.notes)
+        tell(f"\nWrote the map as {output}.")
+
+
 @app.command()
 def predict(
     model: ModelFile,
-    data: Data,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, standard output.")] = None,
+    data: Annotated[list[Path], typer.Argument(help="A table; or a scene, for a model from `margent map`.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="For a table, standard output by default.")
+    ] = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the decision scores.")] = False,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     keep: Annotated[list[str] | None, _columns("Copy it from DATA.")] = None,
+    confidence: Confidence = None,
     device: DeviceName = "cpu",
 ) -> None:
-    """Write CSV with a prediction for each row."""
+    """Write CSV with a prediction for each row, or the map of a scene."""
     with plain_errors():
-        if hasattr(sys.stdout, "reconfigure"):
-            sys.stdout.reconfigure(encoding="utf-8")
         from margent.formats.files import check_outputs
         from margent.workflows.describe import on_device
 
-        check_outputs([output], [model, data])
-        for note in margent.predict_table(
-            on_device(model, device),
-            data,
-            output or sys.stdout,
-            scores=scores,
-            probabilities=probabilities,
-            keep=keep or (),
-        ):
+        check_outputs([output, confidence], [model, *data])
+        fitted = on_device(model, device)
+        if isinstance(fitted, margent.SceneModel):
+            if output is None or scores or probabilities or keep:
+                raise ValueError("A scene's map needs -o FILE, and takes --confidence but none of a table's options.")
+            margent.predict_scene(fitted, data, output, confidence=confidence, verbose=sys.stderr.isatty())
+            return
+        if len(data) > 1 or confidence:
+            raise ValueError("This model takes one table. Several files and --confidence are for scenes.")
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(encoding="utf-8")
+        options: dict[str, Any] = {"scores": scores, "probabilities": probabilities, "keep": keep or ()}
+        for note in margent.predict_table(fitted, data[0], output or sys.stdout, **options):
             tell(note)
 
 

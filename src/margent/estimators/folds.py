@@ -13,6 +13,10 @@ Fold = tuple[Indices, Indices]  # the rows to train on, and those to score
 _DEFAULT_FOLDS = 5
 
 
+class TooFewRows(ValueError):
+    pass
+
+
 def folds_of(
     cv: Any, X: Any, y: NDArray, groups: Any, classes: Indices | None, is_used: NDArray[np.bool_], seed: Any
 ) -> list[Fold]:
@@ -49,5 +53,5 @@ def folds_of(
                 train, test = np.union1d(train, test[is_unseen]), test[~is_unseen]
             folds += [(rows[train], rows[test])] * bool(test.size)
     if not folds:
-        raise ValueError(f"Too few rows or groups to cross-validate (n_samples={rows.size}): none can be held out.")
+        raise TooFewRows(f"Too few rows or groups to cross-validate (n_samples={rows.size}): none can be held out.")
     return folds

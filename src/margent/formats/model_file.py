@@ -17,6 +17,7 @@ from margent.estimators.search import SVCCV, SVRCV, SearchEstimator
 from margent.formats.archive import read_archive, write_archive
 from margent.formats.files import PathLike
 from margent.formats.preprocessing import Category, Columns, Number, SparseColumns
+from margent.formats.scene_model import SceneModel
 from margent.formats.table_model import TableModel, task_of
 from margent.kernels.kernel import KERNEL_NAMES, Kernel
 from margent.machines.certificate import Certificate
@@ -34,14 +35,17 @@ _MOST_DUAL_COEFS = 2**31
 
 
 def save(model: Any, path: PathLike) -> None:
-    """Write a fitted estimator or a `TableModel` to one file of plain data, atomically."""
-    write_archive(path, _table_node(model) if isinstance(model, TableModel) else _estimator_node(model))
+    """Write a fitted estimator, a `TableModel` or a `SceneModel` to one file of plain data, atomically."""
+    if isinstance(model, SceneModel):
+        write_archive(path, vars(model) | {"class": "SceneModel", "estimator": _estimator_node(model.estimator)})
+    else:
+        write_archive(path, _table_node(model) if isinstance(model, TableModel) else _estimator_node(model))
 
 
 def load(path: PathLike) -> Any:
     """Read what `save` wrote. A file that is damaged, inconsistent or too new raises a ValueError."""
     with read_archive(path) as node:
-        return _table(node) if node["class"] == "TableModel" else _estimator(node)
+        return {"TableModel": _table, "SceneModel": _scene}.get(node["class"], _estimator)(node)
 
 
 def _require(condition: Any, what: str) -> None:
@@ -270,3 +274,15 @@ def _table(node: Node) -> TableModel:
     _require(columns.width == estimator.n_features_in_ and task_of(estimator) == node["task"], "estimator")
     _require(isinstance(node["target"], str) or node["task"] == "novelty", "target")
     return TableModel(estimator, columns, node["task"], node["target"], *_floats(node, "target_scaling", 2).tolist())
+
+
+def _scene(node: Node) -> SceneModel:
+    estimator, names, spatial = _estimator(node["estimator"]), node["band_names"], node["spatial"]
+    bands, features = _indices(node, "bands", None, len(names)), estimator.n_features_in_
+    _require(isinstance(estimator, SVC) and all(isinstance(name, str) for name in names), "estimator")
+    _require(spatial in range(1, 1000, 2) and features == bands.size * (1 + (spatial > 1)), "neighbourhood")
+    means, scales = _floats(node, "means", features), _floats(node, "scales", features)
+    _require((scales > 0).all(), "scaling")
+    return SceneModel(
+        estimator, names, bands, int(spatial), means, scales, _indices(node, "codes", estimator.classes_.size, 65535)
+    )

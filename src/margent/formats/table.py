@@ -79,9 +79,9 @@ class Table:
         self._name_columns(names)
 
     @classmethod
-    def in_memory(cls, frame: Any) -> "Table":
+    def in_memory(cls, frame: Any, name: str = "The table") -> "Table":
         table = cls.__new__(cls)
-        table.path, table.format, table.decimal, table._frame = "The table", "memory", ".", pa.table(frame)
+        table.path, table.format, table.decimal, table._frame = name, "memory", ".", pa.table(frame)
         table._name_columns(table._frame.column_names)
         return table
 

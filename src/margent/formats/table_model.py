@@ -12,6 +12,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from margent.formats.cells import Rows
 from margent.formats.preprocessing import Columns, Number, SparseColumns
+from margent.formats.scene_model import SceneModel
 from margent.formats.table import Table
 
 TASKS = ("classification", "regression", "novelty")
@@ -68,8 +69,8 @@ class TableModel:
 
 
 def plain_estimator(model: Any) -> Any:
-    """The estimator inside a TableModel or a search."""
-    estimator = model.estimator if isinstance(model, TableModel) else model
+    """The estimator inside a TableModel, a SceneModel or a search."""
+    estimator = model.estimator if isinstance(model, TableModel | SceneModel) else model
     return getattr(estimator, "best_estimator_", estimator)
 
 

@@ -77,11 +77,12 @@ def each(
     threads: int,
     *,
     at_once: int | None = None,
-    cancel: Callable[[], object] = lambda: None,
+    cancel: Callable[[], object] | None = None,
 ) -> list[Result]:
     """`[function(item) for item in items]` on up to `at_once` threads of a team.
 
-    After an exception, Ctrl-C included, no further item starts and `cancel` tells the running ones to end.
+    After an exception, Ctrl-C included, no further item starts. `cancel` tells the running ones to end; without
+    it, they are waited for.
     """
     helpers = min(threads, at_once or threads, len(items)) - 1
     if helpers <= 0:
@@ -90,25 +91,28 @@ def each(
     waiting, failures = iter(range(len(items))), list[BaseException]()
     outcomes: SimpleQueue[None] = SimpleQueue()
 
+    def fail(failure: BaseException) -> None:
+        failures.append(failure)
+        if cancel:
+            cancel()
+
     def work() -> None:
         for index in waiting:
             try:
                 if not failures:
                     results[index] = function(items[index])
             except BaseException as failure:
-                failures.append(failure)
-                cancel()
+                fail(failure)
             outcomes.put(None)
 
     try:
         with offered(work, threads, helpers):
             work()
         for _ in items:
-            if not failures:
+            if not (failures and cancel):
                 outcomes.get()
     except BaseException as interruption:
-        failures.append(interruption)
-        cancel()
+        fail(interruption)
     if failures:
         raise failures[0]
     return results

@@ -9,6 +9,7 @@ from margent.estimators.kernel_base import KernelEstimator
 from margent.estimators.parameters import COMMON
 from margent.formats.files import is_path
 from margent.formats.model_file import load
+from margent.formats.scene_model import SceneModel
 from margent.formats.table import listed
 from margent.formats.table_model import TableModel, plain_estimator, task_of
 from margent.kernels.device import require_device
@@ -50,6 +51,8 @@ def describe(model: Any) -> dict[str, Any]:
     if isinstance(model, TableModel):
         facts |= {"target": model.target, "columns": model.columns.names}
         parameters |= {"epsilon": parameters["epsilon"] * model.target_scale} if "epsilon" in parameters else {}
+    if isinstance(model, SceneModel):
+        facts |= {"bands": (model.bands + 1).tolist(), "spatial": model.spatial}
     if hasattr(estimator, "classes_"):
         facts["classes"] = estimator.classes_.tolist()
     if isinstance(estimator, KernelEstimator):
@@ -76,7 +79,7 @@ def _margin_widths(estimator: KernelClassifier) -> list[float] | None:
 def description_tables(facts: dict[str, Any]) -> list[Table]:
     shown = {
         name: listed(facts[name]) if isinstance(facts[name], list) else facts[name]
-        for name in ("estimator", "task", "target", "classes", "columns", "features")
+        for name in ("estimator", "task", "target", "classes", "columns", "bands", "spatial", "features")
         if facts.get(name)
     }
     shown |= facts["parameters"] | ({"support vectors": facts["support_vectors"]} if "support_vectors" in facts else {})

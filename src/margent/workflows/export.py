@@ -13,6 +13,7 @@ from margent.formats.libsvm_data import WIDTH
 from margent.formats.libsvm_model import LibsvmModel
 from margent.formats.libsvm_range import Ranges
 from margent.formats.preprocessing import Columns, SparseColumns
+from margent.formats.scene_model import SceneModel
 from margent.formats.table import listed
 from margent.formats.table_model import TableModel, plain_estimator
 from margent.kernels.kernel import Kernel
@@ -39,6 +40,10 @@ def export(model: Any, path: PathLike, format: str) -> list[Path]:
     if format not in ("onnx", "libsvm"):
         raise ValueError(f"The format must be 'onnx' or 'libsvm'; got {format!r}.")
     inputs, model = [model] * is_path(model), opened(model)
+    if isinstance(model, SceneModel):
+        raise ValueError(
+            "A land-cover model cannot be exported: neither format can express its bands and neighbourhoods."
+        )
     estimator, table = plain_estimator(model), model if isinstance(model, TableModel) else None
     estimator._require_fit()
     if callable(getattr(estimator, "kernel", None)):

@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 
 from margent.formats.files import PathLike, check_outputs, is_path, writing
+from margent.formats.scene_model import SceneModel
 from margent.formats.table import LIBSVM_TARGET, Table
 from margent.formats.table_model import TableModel
 from margent.workflows.describe import opened
@@ -40,6 +41,8 @@ def unseen_notes(unseen: Counter[str]) -> list[str]:
 
 def _open(model: Any, data: PathLike, others: Sequence[str]) -> tuple[TableModel, Table]:
     model = opened(model)
+    if isinstance(model, SceneModel):
+        raise ValueError("This model maps scenes, and takes no table.")
     expected = model.columns.names if isinstance(model, TableModel) else getattr(model, "feature_names_in_", ())
     table = Table(data, [*expected, *others])
     return model if isinstance(model, TableModel) else TableModel.around(model, table, others), table

@@ -1,0 +1,141 @@
+"""Read a scene, given as one raster or as one for each band, a window at a time."""
+
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import correlate1d
+
+from margent.formats.files import PathLike
+from margent.kernels.gram import Floats, Indices
+
+try:
+    import rasterio
+    from rasterio.enums import ColorInterp, MaskFlags
+    from rasterio.errors import NotGeoreferencedWarning, RasterioError
+    from rasterio.windows import Window
+except ImportError:
+    raise ValueError("Maps need rasterio, pyogrio and shapely: install margent with its `raster` extra.") from None
+
+TILE = 256
+MOST_BANDS, MOST_PIXELS = 5000, 10**11
+_VALUES_PER_WINDOW = 2**21
+_GDAL_CACHE = 2**28  # bytes; its default is a share of the machine's memory
+_EARTH_RADIUS = 6_371_007.2  # metres, of the sphere with the Earth's area
+
+
+def open_raster(path: PathLike, *args: Any, **options: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        return rasterio.open(path, *args, **options)
+
+
+@contextmanager
+def open_scene(paths: Sequence[PathLike]) -> Iterator["Scene"]:
+    try:
+        with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE), ExitStack() as stack:
+            yield Scene([stack.enter_context(open_raster(path)) for path in paths])
+    except RasterioError as error:
+        raise ValueError(f"A raster cannot be used: {error.__cause__ or error}") from None
+
+
+def same_grid(first: Any, second: Any) -> str | None:
+    """None, or what differs."""
+    corners = [(0, 0), (first.width, 0), (0, first.height)]
+    drift = max(np.hypot(*np.subtract(~first.transform @ (second.transform @ corner), corner)) for corner in corners)
+    differences = {
+        f"size ({first.width} x {first.height} against {second.width} x {second.height})": first.shape != second.shape,
+        f"coordinate system ({first.crs} against {second.crs})": first.crs != second.crs,
+        "origin or pixel size": drift > 0.01,
+    }
+    return next((name for name, differs in differences.items() if differs), None)
+
+
+class Scene:
+    def __init__(self, rasters: list[Any]) -> None:
+        if not rasters:
+            raise ValueError("A scene needs at least one file.")
+        self.grid, self._lock = rasters[0], threading.Lock()
+        for raster in rasters:
+            if difference := same_grid(self.grid, raster):
+                raise ValueError(
+                    f"{self.grid.name} and {raster.name} are on different grids: they differ in {difference}."
+                )
+            if not raster.count or any("complex" in dtype for dtype in raster.dtypes):
+                raise ValueError(f"{raster.name} has no bands of real numbers.")
+        self.files = [name for raster in rasters for name in raster.files]
+        self._bands = [
+            (raster, index)
+            for raster in rasters
+            for index, role in zip(raster.indexes, raster.colorinterp, strict=True)
+            if role != ColorInterp.alpha or raster.dtypes[0] != "uint8"
+        ]
+        self.band_names = [raster.descriptions[index - 1] or "" for raster, index in self._bands]
+        if len(self._bands) > MOST_BANDS or self.grid.width * self.grid.height > MOST_PIXELS:
+            raise ValueError(
+                f"{self.grid.name} is too large: a scene may have {MOST_BANDS:,} bands and {MOST_PIXELS:,} pixels."
+            )
+
+    def windows(self, features: int) -> list[Window]:
+        """They cover whole tiles, row by row."""
+        height = TILE if features * TILE**2 <= 2 * _VALUES_PER_WINDOW else TILE // 4
+        width, grid = TILE * max(1, _VALUES_PER_WINDOW // (features * TILE**2)), self.grid
+        return [
+            Window(left, top, min(width, grid.width - left), min(height, grid.height - top))
+            for top in range(0, grid.height, height)
+            for left in range(0, grid.width, width)
+        ]
+
+    def read(
+        self, bands: Indices, window: Window | None = None, shape: tuple[int, int] | None = None
+    ) -> tuple[NDArray, NDArray[np.bool_]]:
+        """Values by band, row and column, and which of them are data."""
+        chosen, parts, masks = [self._bands[band] for band in bands], [], []
+        with self._lock:
+            for raster, run in groupby(chosen, key=lambda band: (band[0], band[0].dtypes[band[1] - 1])):
+                indexes, raster = [index for _, index in run], raster[0]
+                options = {"window": window, "out_shape": shape and (len(indexes), *shape)}
+                parts.append(raster.read(indexes, **options))
+                is_all_valid = all(raster.mask_flag_enums[index - 1] == [MaskFlags.all_valid] for index in indexes)
+                masks.append(
+                    np.ones(parts[-1].shape, bool) if is_all_valid else raster.read_masks(indexes, **options) > 0
+                )
+        values, is_data = np.concatenate(parts), np.concatenate(masks)
+        return values, is_data & np.isfinite(values) if values.dtype.kind == "f" else is_data
+
+    def features(self, bands: Indices, spatial: int, window: Window) -> tuple[Floats, NDArray[np.bool_]]:
+        """A row for each pixel of the window that has data in all the bands, and which pixels those are.
+
+        The window is read with a rim, so that a neighbourhood's mean is the same whichever window it is in.
+        """
+        rim = spatial // 2
+        top, left = max(0, window.row_off - rim), max(0, window.col_off - rim)
+        bottom, right = (
+            min(self.grid.height, window.row_off + window.height + rim),
+            min(self.grid.width, window.col_off + window.width + rim),
+        )
+        values, is_data = self.read(bands, Window(left, top, right - left, bottom - top))
+        is_data, down, across = np.asarray(is_data.all(axis=0)), window.row_off - top, window.col_off - left
+        inner = np.s_[..., down : down + window.height, across : across + window.width]
+        if rim:
+            sums = np.concatenate([np.where(is_data, values, 0), is_data[None]], dtype=float)
+            for axis in (1, 2):
+                sums = correlate1d(sums, np.ones(spatial), axis, mode="constant")
+            values = np.concatenate([values, sums[:-1] / np.maximum(sums[-1], 1)])
+        pixels, is_data = values[inner].reshape(len(values), -1).T, is_data[inner]
+        return (pixels if is_data.all() else pixels[is_data.ravel()]).astype(float, order="C"), is_data
+
+    def pixel_areas(self, window: Window) -> Floats:
+        """In square metres, for each row of the window; NaN where the scene has no coordinate system."""
+        crs, transform, rows = self.grid.crs, self.grid.transform, window.row_off + np.arange(window.height) + 0.5
+        if not crs or not (crs.is_projected or crs.is_geographic):
+            return np.full(window.height, np.nan)
+        if crs.is_projected:
+            return np.full(window.height, abs(transform.determinant) * crs.linear_units_factor[1] ** 2)
+        latitudes = np.radians(transform.f + transform.e * rows + transform.d * (window.col_off + window.width / 2))
+        return abs(transform.determinant) * (np.radians(1) * _EARTH_RADIUS) ** 2 * np.cos(latitudes)
