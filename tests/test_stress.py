@@ -15,6 +15,11 @@ def test_random_problems(first):
     assert outcomes["solved"] >= 12
 
 
+@pytest.mark.parametrize("seed", [251, 271, 318, 835, 875, 1168, 1625, 1802, 3225, 3579, 3841])
+def test_problems_that_are_hard_to_certify(seed):
+    assert check(seed) == "solved"
+
+
 if __name__ == "__main__":
     outcomes, slowest = Counter(), (0.0, 0)
     for seed in range(*map(int, sys.argv[1:])):
@@ -26,6 +31,6 @@ if __name__ == "__main__":
             print(seed, repr(error)[:100], traceback.extract_tb(error.__traceback__)[-1].line[:100], flush=True)
         outcomes[outcome] += 1
         slowest = max(slowest, (time.perf_counter() - start, seed))
-        if outcome == "late":
-            print(seed, "ran out of time", flush=True)
+        if outcome in ("late", "warned"):
+            print(seed, outcome, flush=True)
     print(dict(outcomes), "slowest: {:.1f} s, seed {}".format(*slowest))

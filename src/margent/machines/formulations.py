@@ -264,6 +264,10 @@ class NuTube(_Regression):
     def read(self, tasks: Tasks, batch: Batch) -> Solution:
         return self._solution(tasks, batch, batch.problems["level"].mean(axis=1))
 
+    def is_slack(self, tasks: Tasks, coefs: Floats) -> bool:
+        """Whether the coefficients use less than nu allows, which they do only once the tube has closed."""
+        return bool(abs(coefs).sum() < (1 - 1e-9) * self.nu * self.C * tasks.weights.sum())
+
 
 @dataclass(frozen=True)
 class OneClass(Formulation):

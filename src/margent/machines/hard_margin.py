@@ -98,7 +98,7 @@ class HardMargin(NuMargin):
         return Batch.of(variables, tasks.sizes, gram.diagonal[tasks.rows].mean() or 1.0)
 
     def scales(self, tasks: Tasks, batch: Batch) -> Floats:
-        return self._margins(batch)
+        return self._margins(batch) / 2  # the two groups' violations can add up
 
     def read(self, tasks: Tasks, batch: Batch) -> Solution:
         solution = super().read(tasks, batch)

@@ -68,7 +68,7 @@ class LinearTrainer:
                 )
             progress = solve_linear(problem, control, start, exact=rows.size <= EXACT_UP_TO)
             certificates = [
-                Certificate(progress.status == SOLVED, progress.violation / scale, primal, primal - gap, gap)
+                Certificate(progress.status == SOLVED, float(progress.violation / scale), primal, primal - gap, gap)
                 for primal, gap in np.transpose(objectives(problem, progress)).tolist()
             ]
             sigmoids = self._calibrate(problem, progress, targets, weights) if self.is_calibrated else None

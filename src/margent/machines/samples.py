@@ -74,9 +74,14 @@ class Samples:
         before = shares.cumsum() - shares
         unit = np.minimum(units[machines], abs(values) / weights.min())
         left = abs(values) - unit * group_weights * (before[place] - before[start[entry]])
-        left[abs(values) >= units[machines] * group_weights] = np.inf  # a full group: free of the sums' rounding
+        is_full = abs(values) >= units[machines] * group_weights
+        left[is_full] = np.inf  # free of the sums' rounding
         slack, bound = 1e-10 * abs(values), unit * weights
         sizes, is_kept = np.where(left < bound - slack, left, bound), left > slack
+        # Large kernel values magnify the least change in a group's sum, so its last row takes up what is missing.
+        last = entry.searchsorted(np.arange(start.size)) + np.bincount(entry[is_kept], minlength=start.size) - 1
+        missing = abs(merged.values) - np.bincount(entry, sizes * is_kept)
+        sizes[last] += missing * (~is_full[last] & (abs(missing) > 1e-15 * abs(merged.values)))
         return Coefficients(rows[is_kept], machines[is_kept], np.copysign(sizes, values)[is_kept])
 
 

@@ -1,7 +1,7 @@
 """Train every machine of a scheme, within the memory budget and on all threads."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
 from margent.machines.certificate import Certificate
-from margent.machines.formulations import EXACT_UP_TO, Formulation, Margin, SoftMargin, Solution
+from margent.machines.formulations import EXACT_UP_TO, EpsilonTube, Formulation, Margin, NuTube, SoftMargin, Solution
 from margent.machines.grams import device_for, gram_of, require_feature_space
 from margent.machines.held_out import calibrate
 from margent.machines.linear import linear_duals
@@ -152,6 +152,12 @@ class Trainer:
             problems["steps"] = steps
         scales = solver.solve(batch, lambda batch: formulation.scales(tasks, batch), self.tol, use_team, report)
         solution, sigmoids = formulation.read(tasks, batch), np.empty((0, 2))
+        if isinstance(formulation, NuTube) and formulation.is_slack(tasks, solution.coefs) and not batch.was_stopped[0]:
+            # The surplus sits in pairs that cancel, and take the coefficients' digits with them. SVR has none.
+            closed = replace(self, formulation=EpsilonTube(formulation.C, 0.0))
+            wave = closed._solve(solver, gram, tasks, machines, solution.coefs, problems["steps"], use_team, report)
+            if formulation.is_slack(tasks, wave.coefs):
+                return wave
         if self.is_calibrated and isinstance(formulation, Margin):
             sigmoids = calibrate(solver, tasks, solution, formulation.training_scores(tasks, batch), use_team)
         report(1.0)

@@ -34,7 +34,16 @@ _WHOLE_UP_TO = 3500  # variables, for a cheap kernel; beyond, a step is too slow
 _PIVOT_FIRST_UP_TO = 1000  # variables; larger problems that stall try a low-rank factor first
 _DEAR = 64  # operations for a kernel entry
 _STAGE = 1e-3
+_RUNAWAY_DOUBT = 1e8  # times `tol`
 _FEWEST_STORED_ROWS = 1000
+
+
+def _undo_runaways(batch: Batch, start: NDArray) -> None:
+    """Rounding can make a matrix indefinite, and then coefficients that have no bound grow without end."""
+    variables, problems = batch
+    is_lost = ~(np.minimum.reduceat(variables["doubt"], problems["start"]) <= _RUNAWAY_DOUBT * problems["tol"])
+    problems["status"][is_lost & ~batch.was_stopped] = STALLED
+    np.copyto(variables, start, where=is_lost.repeat(problems["stop"] - problems["start"]))
 
 
 class Solver:
@@ -133,8 +142,12 @@ class Solver:
                 status[is_improving], before = RUNNING, variables["beta"].copy()
                 if descent.can_pivot and len(self._descents) > 1:
                     self._forget_float32(batch, is_improving)
+                can_run_away = not descent.can_pivot and np.isinf(variables["hi"] - variables["lo"]).any()
+                start = variables.copy() if can_run_away else None
                 self._descend(descent, batch, True, use_team, report)
                 add_doubt(variables, problems, before, *descent.gram.rounding)
+                if start is not None:
+                    _undo_runaways(batch, start)
                 recheck(self._gram, batch)
                 certify(variables, problems, EVERYWHERE, extremes)
                 is_pending = is_pending & (violation > problems["tol"]) & ~batch.was_stopped

@@ -84,9 +84,17 @@ class _Newton:
             changed = np.flatnonzero(change != 0 if change.shape[1] == 1 else change.any(axis=1))
             pull += problem.pull(self._costs[changed] * change[changed], changed)
             violation = band * abs(duals - priors).max()
-            if remaining <= max(0.1 * violation * (violation > problem.tol), problem.tol * self._finish):
+            if violation > problem.tol:
+                if remaining <= max(0.1 * violation, problem.tol * self._finish):
+                    break
+            elif remaining <= problem.tol * self._finish and self._duals_certify(pull):
                 break
         progress.violation, progress.duals = max(remaining, band * abs(duals - priors).max()), duals
+
+    def _duals_certify(self, pull: Floats) -> bool:
+        """With large columns, the scores settle before the duals give w closely enough for a small gap."""
+        misfit = ((pull - self._penalties * self._progress.w)[:, self._penalties > 0] ** 2).sum()
+        return bool(misfit <= max(self._problem.tol, 1e-9) * self._problem.costs.sum())
 
     def _direction(self, duals: Floats, band: float, downhill: Floats) -> Floats:
         problem, penalties = self._problem, self._penalties.copy()

@@ -185,4 +185,4 @@ def objectives(problem: LinearProblem, progress: Progress) -> tuple[Floats, Floa
     attained, total = problem.costs @ attained, problem.costs @ losses(problem, scores)
     if loss.kind == SIMPLEX:
         size, misfit, attained = (part.sum(keepdims=True) for part in (size, misfit, attained))
-    return size + total, np.maximum(misfit + total - attained, 0)
+    return size + total, np.clip(misfit + total - attained, 0, size + total)  # duals of zero attain zero

@@ -10,7 +10,7 @@ from margent.solver.linear.coordinate import MACHINES_PER_PASS, coordinate_desce
 from margent.solver.linear.lasso import lasso
 from margent.solver.linear.newton import newton
 from margent.solver.linear.newton_system import LARGEST_SQUARE
-from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
+from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress, objectives
 from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED
 
 _NEWTON_FIRST_UP_TO = 400  # features or rows
@@ -35,7 +35,9 @@ def solve_linear(
             finer = Progress(progress.w.copy(), progress.duals.copy(), progress.steps)
             _second_order(replace(problem, tol=problem.tol * _EXACT_SHARE), finer, limits, first_band=1e-4)
             if finer.violation <= progress.violation:
-                progress = replace(finer, status=SOLVED)
+                # So narrow a band can leave the duals noisier than the earlier ones, which hold for any w.
+                options = [replace(finer, duals=duals, status=SOLVED) for duals in (finer.duals, progress.duals)]
+                progress = min(options, key=lambda own: objectives(problem, own)[1].sum())
         return progress
 
 
