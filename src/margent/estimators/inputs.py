@@ -1,6 +1,6 @@
 """Check what users pass, and bring it into the one form that the layers below accept.
 
-Clean NumPy input takes short cuts, since scikit-learn's checks take longer than a small fit.
+Clean input takes short cuts, since scikit-learn's checks take longer than a small fit.
 """
 
 from typing import Any, NamedTuple
@@ -26,12 +26,11 @@ _LARGEST = 1e100
 def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int) -> Matrix:
     """X as a finite float64 matrix. With `reset` the estimator learns its columns; otherwise they must match."""
     X = on_host(X)
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
+    is_array = type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix)
+    is_plain = is_array and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
     if is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_):
-        X = np.ascontiguousarray(X, np.float64)
-        if X.flags.aligned and all(
-            each(lambda span: np.isfinite(X[slice(*span)]).all(), row_ranges(*X.shape), threads)
-        ):
+        X = _canonical(X) if sp.issparse(X) else np.ascontiguousarray(X, np.float64)
+        if sp.issparse(X) or (X.flags.aligned and _is_finite(X, threads)):
             if reset:
                 estimator.n_features_in_ = X.shape[1]
             return X
@@ -39,12 +38,17 @@ def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int) 
     return _canonical(X) if sp.issparse(X) else np.require(X, requirements=["C", "A", "E"])
 
 
+def _is_finite(X: Floats, threads: int) -> bool:
+    return all(each(lambda span: np.isfinite(X[slice(*span)]).all(), row_ranges(*X.shape), threads))
+
+
 def _canonical(X: Any) -> sp.csr_array:
-    X = sp.csr_array((X.data.copy(), X.indices.copy(), X.indptr.copy()), shape=X.shape)
+    X = sp.csr_array((X.data.astype(np.float64), X.indices.copy(), X.indptr.copy()), shape=X.shape)
     X.check_format(full_check=True)  # the compiled code trusts the indices
     X.sum_duplicates()
     X.eliminate_zeros()
-    assert_all_finite(X.data, input_name="X")
+    if not np.isfinite(X.data).all():
+        assert_all_finite(X.data, input_name="X")
     return X
 
 

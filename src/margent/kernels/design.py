@@ -10,29 +10,33 @@ from numpy.typing import NDArray
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Layout, Matrix, row_ranges
 from margent.kernels.tiles import Points
-from margent.runtime.compile import compiled
+from margent.runtime.compile import compiled, internal
 from margent.runtime.threads import each
 from margent.simd.functions import fma
-from margent.simd.vector import add_scaled, lanes, load, load_first, splat, total
+from margent.simd.vector import add_scaled, lanes, load_first, splat, total
 
 _PADDING = 8  # a register of float64 on any CPU
 
 
+@internal
+def row_times(points: Points, row: int, w: NDArray) -> float:
+    features = points.dense.shape[1]
+    if features:
+        sums = splat(w, 0, 1)
+        for f in range(0, features, lanes(w, 1)):
+            values = load_first(points.dense, row * features + f, 1, features - f)
+            sums = fma(values, load_first(w, f, 1, features - f), sums)
+        return total(sums)
+    product = 0.0
+    for at in range(np.uint64(points.indptr[np.uint64(row)]), np.uint64(points.indptr[np.uint64(row + 1)])):
+        product += points.values[at] * w[np.uint32(points.indices[at])]
+    return product
+
+
 @compiled
 def _project(points: Points, rows: NDArray, w: NDArray, out: NDArray) -> None:
-    features, width = points.dense.shape[1], lanes(w, 1)
     for k in range(rows.size):
-        row = np.uint64(rows[k])
-        if features:
-            sums = splat(w, 0, 1)
-            for f in range(0, features, width):
-                sums = fma(load_first(points.dense, rows[k] * features + f, 1, features - f), load(w, f, 1), sums)
-            out[k] = total(sums)
-        else:
-            product = 0.0
-            for at in range(np.uint64(points.indptr[row]), np.uint64(points.indptr[row + np.uint64(1)])):
-                product += points.values[at] * w[np.uint32(points.indices[at])]
-            out[k] = product
+        out[k] = row_times(points, rows[k], w)
 
 
 @compiled
@@ -101,9 +105,10 @@ class Design:
 
     def project(self, rows: Indices, w: Floats) -> Floats:
         """X[rows] @ w."""
-        padded, out = np.zeros(self.features + _PADDING), np.empty(rows.size)
-        padded[: self.features] = w
-        each(lambda span: _project(self.points, rows[span], padded, out[span]), self._spans(rows), self.threads)
+        w, out = np.ascontiguousarray(w, float), np.empty(rows.size)
+        if w.shape != (self.features,):  # the loads are unchecked
+            raise ValueError(f"w has shape {w.shape}, for {self.features} features.")
+        each(lambda span: _project(self.points, rows[span], w, out[span]), self._spans(rows), self.threads)
         return out
 
     def combine(self, rows: Indices, coefs: Floats) -> Floats:

@@ -83,7 +83,7 @@ class LinearTrainer:
             raise ValueError("The objective overflows float64 on this data. Scale the features, or lower C.") from None
         w = np.concatenate([progress.w for progress, _, _ in done])
         return LinearFit(
-            w[:, :-1].copy(),
+            w[:, :-1].copy(order="F"),  # the order in which sparse rows read them
             w[:, -1] - (w[:, :-1] * centre).sum(axis=1) + offset,
             Certificate.of_machines(tuple(own for _, certificates, _ in done for own in certificates)),
             max(progress.steps for progress, _, _ in done),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from margent.kernels.design import row_times
 from margent.kernels.tiles import Points
 from margent.runtime.compile import compiled
 from margent.simd.functions import fma
@@ -44,11 +45,7 @@ def _visit(
         start, stop = (0, features) if features else (points.indptr[row], points.indptr[row + 1])
         values, indices = points.dense[row] if features else points.values[start:stop], points.indices[start:stop]
         if stride == 1:
-            scores[0] = w[intercept]
-            score = 0.0
-            for k in range(values.size):
-                score += values[k] * w[np.uint32(k) if features else np.uint32(indices[k])]
-            scores[0] += score
+            scores[0] = w[intercept] + row_times(points, row, w)
         else:
             for lane in range(0, stride, lanes(w, 1)):
                 sums = load(w, intercept + lane, 1)
