@@ -39,9 +39,9 @@ def solve_qp(Q, target, lo, hi, sums=()):
     settings = clarabel.DefaultSettings()
     settings.verbose = False
     P = sp.csc_matrix(np.triu(Q))
-    for tolerance, step in itertools.product((1e-11, 1e-9), (0.99, 0.8)):
+    for tolerance, ridge, step in itertools.product((1e-11, 1e-9), (1e-8, 1e-6, 1e-10), (0.99, 0.8)):
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
-        settings.max_step_fraction = step
+        settings.max_step_fraction, settings.static_regularization_constant = step, ridge
         result = clarabel.DefaultSolver(P, -np.asarray(target, float), sp.csc_matrix(A), b, cones, settings).solve()
         if "Solved" in str(result.status):
             return np.array(result.x), -result.obj_val
