@@ -19,6 +19,7 @@ PROGRAMS = {"svm-train": libsvm_tools.train, "svm-predict": libsvm_tools.predict
 class Outcome(NamedTuple):
     out: str
     err: str
+    has_failed: bool
 
     @property
     def json(self):
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
 
 
 def run(*words, fails=False):
+    """With `fails=None`, either end is allowed."""
     out, err, program, code = io.StringIO(), io.StringIO(), PROGRAMS.get(words[0]), 0
     argv = list(map(str, words if program else ("margent", *words)))
     with mock.patch.object(sys, "argv", argv), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
@@ -38,8 +40,8 @@ def run(*words, fails=False):
         except SystemExit as end:
             code = end.code
     message = err.getvalue() + (code if isinstance(code, str) else "")
-    assert bool(code) == fails, message
-    return Outcome(out.getvalue(), message)
+    assert fails in (None, bool(code)), message
+    return Outcome(out.getvalue(), message, bool(code))
 
 
 def people(count=150, seed=0):

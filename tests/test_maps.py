@@ -200,3 +200,10 @@ def test_bands_in_another_order_are_refused(site):
     make_map(*QUICK, "--model", "model")
     write_raster("later.tif", spectra()[::-1], names=("blue", "green", "red"))
     assert "expects 'red', 'blue'" in run("predict", "model", "later.tif", "-o", "x.tif", fails=True).err
+
+
+def test_a_version_1_model_maps_as_it_did(site):
+    run("predict", Path(__file__).parent / "fixtures/scene_v1.margent", "scene.tif", "-o", "map.tif")
+    assert margent.load(Path(__file__).parent / "fixtures/scene_v1.margent").spatial == 3
+    assert (read() == TRUTH + 1).mean() > 0.85
+    assert_array_equal(read()[15::30, 15::30], TRUTH[15::30, 15::30] + 1)

@@ -1,6 +1,8 @@
 """Saving, loading and exporting."""
 
 import json
+import subprocess
+import sys
 import pickle
 import zipfile
 from pathlib import Path
@@ -167,6 +169,16 @@ def test_a_failed_write_leaves_the_earlier_file_whole(folder, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*model"):
         margent.save(fitted(SVR())[0], "model")
     assert [path.read_bytes() for path in folder.iterdir()] == [before]
+
+
+def test_a_kill_during_a_write_leaves_the_earlier_file_whole(folder):
+    Path("model").write_text("earlier")
+    script = (
+        "import os; from margent.formats.files import replacing\n"
+        "with replacing('model') as draft: open(draft, 'wb', 0).write(b'half'); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    assert Path("model").read_text() == "earlier"
 
 
 def in_onnxruntime(path, inputs):
