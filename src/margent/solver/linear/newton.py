@@ -22,6 +22,7 @@ _NARROWEST = 1e-9  # of the first band; a narrower band would amplify rounding i
 _INTERCEPT_DAMPING = 1e-8
 _FRUITLESS_ROUNDS = 6
 _STEPS_PER_ROUND = 100
+_POLISHES = 8  # steps for the sake of the duals alone
 
 
 def line_search(slope_at: Callable[[float], float], first_slope: float) -> float:
@@ -57,7 +58,7 @@ class _Newton:
         problem, progress, priors = self._problem, self._progress, self._progress.duals
         scores = problem.scores(progress.w)
         duals = responses(problem, scores, priors, band)
-        pull, remaining = problem.pull(self._costs * duals), np.inf
+        pull, remaining, polishes = problem.pull(self._costs * duals), np.inf, 0
         for _ in range(_STEPS_PER_ROUND):
             progress.status = self._control.status_after(progress.steps)
             if progress.status != RUNNING:
@@ -87,8 +88,10 @@ class _Newton:
             if violation > problem.tol:
                 if remaining <= max(0.1 * violation, problem.tol * self._finish):
                     break
-            elif remaining <= problem.tol * self._finish and self._duals_certify(pull):
-                break
+            elif remaining <= problem.tol * self._finish:
+                polishes += 1
+                if polishes > _POLISHES or self._duals_certify(pull):
+                    break
         progress.violation, progress.duals = max(remaining, band * abs(duals - priors).max()), duals
 
     def _duals_certify(self, pull: Floats) -> bool:
