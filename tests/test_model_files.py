@@ -1,9 +1,9 @@
 """Saving, loading and exporting."""
 
 import json
+import pickle
 import subprocess
 import sys
-import pickle
 import zipfile
 from pathlib import Path
 
