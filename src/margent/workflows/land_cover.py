@@ -32,6 +32,8 @@ _WIDEST_NEIGHBOURHOOD = 101
 _OWN_WEIGHT = 0.5  # of a pixel's own spectrum against its neighbourhood's, which is far less noisy
 _OPTIMISTIC_SHARE = 0.8  # of each class trains the random-pixel score
 
+_Fit = tuple[SVC, Floats, Floats, SVCCV | None]  # with the features' means and scales, and the search if any
+
 
 @dataclass(frozen=True)
 class MapResult:
@@ -130,7 +132,7 @@ class _Pixels:
             else spatial_folds(self.places[rows], self.y[rows], self.groups[rows], self.buffer, self.seed)
         )
 
-    def fit(self, rows: Indices) -> tuple[SVC, Floats, Floats, SVCCV | None]:
+    def fit(self, rows: Indices) -> _Fit:
         means, scales = self.X[rows].mean(axis=0), self.X[rows].std(axis=0)
         scales[scales <= 1e-12 * abs(means)] = 1
         scales[: self.damped] /= _OWN_WEIGHT
@@ -151,8 +153,8 @@ class _Pixels:
             search,
         )
 
-    def predictions(self, train: Indices, test: Indices) -> Indices:
-        estimator, means, scales, _ = self.fit(train)
+    def predictions(self, fit: _Fit, test: Indices) -> Indices:
+        estimator, means, scales, _ = fit
         return estimator.predict((self.X[test] - means) / scales)
 
 
@@ -264,7 +266,7 @@ def map_scene(
 
 def _assess(
     pixels: _Pixels, names: list[str], share: float | None, verbose: bool
-) -> tuple[Any, Scores | None, Scores | None]:
+) -> tuple[_Fit, Scores | None, Scores | None]:
     """The fit that draws the map, its scores, and the random-pixel ones. No fold's tuning sees its test pixels."""
     y, everything = pixels.y, np.arange(pixels.y.size)
     train = share_of_each_class(
@@ -272,25 +274,21 @@ def _assess(
     )
     test = np.setdiff1d(everything, train)
     if share is not None:
-        estimator, means, scales, _ = fit = pixels.fit(train)
-        return (
-            fit,
-            Scores.of_classes(names, y[test], estimator.predict((pixels.X[test] - means) / scales))
-            if test.size
-            else None,
-            None,
-        )
+        fit = pixels.fit(train)
+        return fit, Scores.of_classes(names, y[test], pixels.predictions(fit, test)) if test.size else None, None
     folds, found = pixels.folds(everything), []
     with progress_bar("Tuning and scoring", verbose) as report:
         for number, fold in enumerate(folds, 1):
-            found.append((y[fold[1]], pixels.predictions(*fold)))
+            found.append((y[fold[1]], pixels.predictions(pixels.fit(fold[0]), fold[1])))
             if report:
                 report(number / (len(folds) + 1))
         fit = pixels.fit(everything)
         if report:
             report(1.0)
     at_random = replace(pixels, groups=None)
-    optimistic = Scores.of_classes(names, y[test], at_random.predictions(train, test)) if test.size else None
+    optimistic = (
+        Scores.of_classes(names, y[test], pixels.predictions(at_random.fit(train), test)) if test.size else None
+    )
     return fit, Scores.of_classes(names, *map(np.concatenate, zip(*found, strict=True))) if found else None, optimistic
 
 

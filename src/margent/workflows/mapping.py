@@ -62,12 +62,9 @@ def _check_bands(model: SceneModel, scene: Scene) -> None:
             f"The model was fitted on a scene of {len(ours)} bands, but {scene.grid.name} has {len(theirs)}."
         )
     # Names often hold a date or a file's name, so only the same names in another order prove a mistake.
-    if (
-        all(ours)
-        and list(map(folded, ours)) != list(map(folded, theirs))
-        and set(map(folded, ours)) & set(map(folded, theirs))
-    ):
-        moved = [name for name, other in zip(ours, theirs, strict=True) if folded(name) != folded(other)]
+    expected, found = list(map(folded, ours)), list(map(folded, theirs))
+    moved = [name for name, own, other in zip(ours, expected, found, strict=True) if own != other]
+    if all(ours) and moved and set(expected) & set(found):
         raise ValueError(f"{scene.grid.name} has other bands where the model expects {listed(moved)}.")
 
 
@@ -77,22 +74,17 @@ def write_map(
     _check_bands(model, scene)
     if confidence and not model.estimator.probability:
         raise ValueError("This model has no probabilities. Make it with `margent map --confidence`.")
-    estimator, windows, threads = (
-        copy(model.estimator),
-        scene.windows(model.means.size + model.codes.size),
-        thread_count(None),
-    )
-    count, at_once, lock, finished = (
-        model.codes.size,
-        min(threads, len(windows), _MOST_WINDOWS_AT_ONCE),
-        threading.Lock(),
-        list[Any](),
-    )
+    estimator, count = copy(model.estimator), model.codes.size
+    windows, threads = scene.windows(model.means.size + count), thread_count(None)
+    at_once = min(threads, len(windows), _MOST_WINDOWS_AT_ONCE)
+    lock, finished = threading.Lock(), list[Any]()
     estimator.classes_, estimator.n_jobs = np.arange(count), max(1, threads // at_once)
     with ExitStack() as stack:
         report = stack.enter_context(progress_bar("Mapping", verbose))
         classes = stack.enter_context(new_map(output, scene, model))
         chances = stack.enter_context(new_raster(confidence, scene, "float32", np.nan)) if confidence else None
+
+        code_of = np.append(model.codes, model.nodata).astype(classes.dtypes[0])
 
         def draw(window: Any) -> tuple[Indices, Floats]:
             X, is_data = scene.features(model.bands, model.spatial, window)
@@ -105,7 +97,7 @@ def write_map(
                 else:
                     probabilities = estimator.predict_proba(X)
                     numbers[is_data], sureness[is_data] = probabilities.argmax(axis=1), probabilities.max(axis=1)
-            codes = np.append(model.codes, model.nodata).astype(classes.dtypes[0])[numbers]
+            codes = code_of[numbers]
             with lock:
                 classes.write(codes, 1, window=window)
                 if chances is not None:
