@@ -8,12 +8,14 @@ import re
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import sklearn.svm
 import sklearnex.svm
+from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
 import margent
@@ -54,7 +56,7 @@ def rare(rows):
 MEDIUM = lambda: blobs(6000)  # noqa: E731
 CASES = {
     **{f"{rows} rows": ("SVC", {}, lambda rows=rows: blobs(rows)) for rows in (50, 200, 500, 1000)},
-    "300,000 rows": ("SVC", {}, lambda: blobs(300_000, 4, spread=14)),
+    "1,000,000 rows": ("SVC", {}, lambda: blobs(1_000_000, 4, spread=14)),
     "2 features": ("SVC", {}, lambda: blobs(10_000, 2)),
     "5,000 features": ("SVC", {}, lambda: blobs(1500, 5000)),
     "5,000 features, 100 rows": ("SVC", {}, lambda: blobs(100, 5000)),
@@ -69,6 +71,11 @@ CASES = {
         for key, value in (("gamma", 1e-6), ("gamma", 100), ("C", 1e-4), ("C", 1e5))
     },
     **{kernel: ("SVC", {"kernel": kernel}, MEDIUM) for kernel in ("linear", "poly", "sigmoid")},
+    "laplacian": ("SVC", {"kernel": "laplacian", "gamma": 0.05}, MEDIUM),
+    "callable": ("SVC", {"kernel": partial(rbf_kernel, gamma=0.05)}, lambda: blobs(3000)),
+    "C=10000, noise": ("SVC", {"C": 1e4}, lambda: blobs(1500, 4, spread=0)),
+    "sigmoid, 300 rows": ("SVC", {"kernel": "sigmoid"}, lambda: blobs(300)),
+    "text labels, 150 rows": ("SVC", {}, lambda: (blobs(150)[0], pd.Series(blobs(150)[1]).map("class {}".format))),
     "linear, 300 rows": ("SVC", {"kernel": "linear"}, lambda: blobs(300)),
     "linear, wide sparse": ("SVC", {"kernel": "linear"}, lambda: words(4000, 2)),
     "precomputed": ("SVC", {"kernel": "precomputed"}, lambda: changed(blobs(4000), lambda X: np.exp(X @ X.T / 40))),
@@ -92,6 +99,11 @@ CASES = {
             ("tall", lambda: blobs(20_000, 30, 4)),
             ("words", lambda: words(10_000, 4)),
             ("square", lambda: blobs(1500, 1000)),
+            ("small", lambda: blobs(150, 4, 3)),
+            ("2,000 rows", lambda: blobs(2000, 50)),
+            ("few rows", lambda: blobs(100, 2000)),
+            ("few words", lambda: words(200, 2)),
+            ("20 classes", lambda: blobs(1000, 30, 20, 6)),
         )
     },
 }
@@ -107,24 +119,28 @@ def best_time(action, *args):
 
 
 def timings(module, name, params, X, y):
-    """Fit, predict 2,000 rows, and predict one. Infinite for a peer that cannot."""
+    """Fit, predict 2,000 rows, score them, and predict one. Infinite for a peer that cannot."""
     try:
+        if params.get("kernel") == "laplacian" and module is not margent:
+            params = {"kernel": partial(laplacian_kernel, gamma=params["gamma"])}
         model = getattr(module, name)(**params)
         model.fit(X, y) if module is margent or len(y) <= 1000 else None
         fit, predict = best_time(model.fit, X, y), model.predict_proba if params.get("probability") else model.predict
-        predict(X[:2000]), predict(X[:1])
-        return np.array([fit, best_time(predict, X[:2000]), best_time(predict, X[:1])])
+        calls = (predict, X[:2000]), (getattr(model, "decision_function", predict), X[:2000]), (predict, X[:1])
+        for method, rows in calls:
+            method(rows)
+        return np.array([fit, *(best_time(*call) for call in calls)])
     except (AttributeError, ValueError, RuntimeError):
         if module is margent:
             raise
-        return np.full(3, np.inf)
+        return np.full(4, np.inf)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()
     pattern = sys.argv[1] if len(sys.argv) > 1 else ""
-    print("| Case | Fit, s | Fit | Predict | One row |\n|---|--:|--:|--:|--:|")
+    print("| Case | Fit, s | Fit | Predict | Scores | One row |\n|---|--:|--:|--:|--:|--:|")
     for title, (name, params, data) in CASES.items():
         if re.search(pattern, title):
             X, y = data()
@@ -141,4 +157,4 @@ if __name__ == "__main__":
             for module in (margent, sklearn.svm)
         )
         ours, theirs = (best_time(search.fit(*MEDIUM()).fit, *MEDIUM()) for search in searches)
-        print(f"| in GridSearchCV(n_jobs=-1) | {ours:.2g} | {theirs / ours:.1f}x | | |")
+        print(f"| in GridSearchCV(n_jobs=-1) | {ours:.2g} | {theirs / ours:.1f}x | | | |")
