@@ -26,6 +26,8 @@ from margent.solver.control import UNLIMITED, Control
 from margent.solver.problem import NO_MARGIN, OUT_OF_STEPS, OUT_OF_TIME
 from margent.theory.hyperplane import Hyperplane
 
+_WIDE_ROW = 256
+
 
 class Estimator(BaseEstimator):
     tol: float
@@ -94,7 +96,9 @@ class Estimator(BaseEstimator):
         return planes[0] if len(planes) == 1 else planes
 
     def _threads_for(self, X: Any) -> int:
-        return 1 if getattr(X, "shape", (0,))[:1] == (1,) else thread_count(self.n_jobs)
+        """One narrow row is scored in less time than it takes to count the cores."""
+        shape = getattr(X, "shape", ())
+        return 1 if len(shape) == 2 and shape[0] == 1 and shape[1] < _WIDE_ROW else thread_count(self.n_jobs)
 
     def _require_fit(self) -> None:
         if "certificate_" not in vars(self):

@@ -62,7 +62,8 @@ class KernelClassifier(ClassifierMixin, ProbabilityMixin, KernelEstimator, metac
             )
             self._is_squared = isinstance(formulation, SoftMargin) and formulation.is_squared
             self._costs = np.full(fit.units.size, float(self.C)) if self._is_squared else fit.units
-            self._fingerprint = fingerprint(None if callable(self.kernel) or isinstance(X, RemoteRows) else X, labels)
+            is_matrix = not (callable(self.kernel) or isinstance(X, RemoteRows))
+            self._fingerprint = fingerprint(X if is_matrix else None, labels, control.threads)
             self._lay_out_classes(labels.numbers[self.support_], fit.steps)
         return self
 

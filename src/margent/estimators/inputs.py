@@ -3,6 +3,7 @@
 Clean input takes short cuts, since scikit-learn's checks take longer than a small fit.
 """
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,38 +18,65 @@ from sklearn.utils.validation import validate_data
 from margent.kernels.device import on_host
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Matrix, row_ranges
+from margent.kernels.sparse_rows import is_canonical
 from margent.runtime.threads import each
 
 _MOST_ROWS = 2**30
 _LARGEST = 1e100
+_PLAIN_TYPES = (np.ndarray, sp.csr_array, sp.csr_matrix)
 
 
-def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int) -> Matrix:
-    """X as a finite float64 matrix. With `reset` the estimator learns its columns; otherwise they must match."""
+def checked_matrix(estimator: BaseEstimator, X: Any, reset: bool, threads: int, must_be_finite: bool = True) -> Matrix:
+    """X as a float64 matrix. With `reset` the estimator learns its columns; otherwise they must match."""
     X = on_host(X)
-    is_array = type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix)
-    is_plain = is_array and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
-    if is_plain and not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_):
-        X = _canonical(X) if sp.issparse(X) else np.ascontiguousarray(X, np.float64)
-        if sp.issparse(X) or (X.flags.aligned and _is_finite(X, threads)):
-            if reset:
-                estimator.n_features_in_ = X.shape[1]
-            return X
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64, order="C")
-    return _canonical(X) if sp.issparse(X) else np.require(X, requirements=["C", "A", "E"])
+    values, names = _values_and_names(X)
+    known_names = estimator.feature_names_in_.tolist() if "feature_names_in_" in vars(estimator) else None
+    is_plain = type(values) in _PLAIN_TYPES and values.ndim == 2 and all(values.shape) and values.dtype.kind in "fiub"
+    if is_plain and reset:
+        estimator.n_features_in_ = values.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
+        if names is not None:
+            estimator.feature_names_in_ = np.array(names, object)
+    elif not (is_plain and values.shape[1] == estimator.n_features_in_ and names == known_names):
+        values = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64, order="C")
+    if sp.issparse(values):
+        return _canonical(values)
+    values = np.ascontiguousarray(values, np.float64)
+    if must_be_finite:
+        require_finite(values, threads)
+    return values if values.flags.aligned else values.copy()
 
 
-def _is_finite(X: Floats, threads: int) -> bool:
-    return all(each(lambda span: np.isfinite(X[slice(*span)]).all(), row_ranges(*X.shape), threads))
+def _values_and_names(X: Any) -> tuple[Any, list[str] | None]:
+    """Of a pandas DataFrame that has distinct names and plain numbers. Anything else stays as it is."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or type(X) is not pandas.DataFrame or hasattr(X, "sparse"):
+        return X, None
+    names = X.columns.tolist()
+    if set(map(type, names)) != {str} or len(set(names)) < len(names):
+        return X, None
+    values = X.to_numpy()
+    return (values, names) if values.dtype.kind in "fiub" else (X, None)
+
+
+def require_finite(X: Matrix, threads: int) -> None:
+    values = X.data[:, None] if sp.issparse(X) else X
+    if not all(each(lambda span: np.isfinite(values[span]).all(), row_ranges(*values.shape), threads)):
+        raise ValueError(
+            "Input X contains NaN. Drop the rows that have missing values, or fill them in, as SimpleImputer does."
+            if np.isnan(values).any()
+            else "Input X contains infinity or a value too large for dtype('float64')."
+        )
 
 
 def _canonical(X: Any) -> sp.csr_array:
+    if is_canonical(X):
+        return X if type(X) is sp.csr_array else sp.csr_array(X)
     X = sp.csr_array((X.data.astype(np.float64), X.indices.copy(), X.indptr.copy()), shape=X.shape)
     X.check_format(full_check=True)  # the compiled code trusts the indices
     X.sum_duplicates()
     X.eliminate_zeros()
-    if not np.isfinite(X.data).all():
-        assert_all_finite(X.data, input_name="X")
+    require_finite(X, 1)
     return X
 
 
@@ -56,7 +84,9 @@ def checked_column(estimator: BaseEstimator, y: Any, rows: int) -> NDArray:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     y = on_host(y)
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubU"):
+    if type(y).__name__ == "Series" and isinstance(y.dtype, np.dtype):
+        y = y.to_numpy()
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubUO"):
         y = column_or_1d(y, warn=True)
     if len(y) != rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {rows} and {len(y)}.")
@@ -115,17 +145,16 @@ class Labels(NamedTuple):
         return cls(classes[is_kept], renumbered[numbers], factors[is_kept], weights * factors[numbers])
 
 
-def fingerprint(X: Matrix | None, labels: Labels) -> list[tuple[float, float, float]]:
+def fingerprint(X: Matrix | None, labels: Labels, threads: int) -> list[tuple[float, float, float]]:
     """Enough of X, of the labels and of the weights to notice others later: a count, a checksum, and its scale."""
     count = labels.numbers.size
-    if X is None:
-        rows = np.zeros(count)
-    elif sp.issparse(X):
-        rows = sp.csr_array(
-            (X.data * _irregular(X.indices), np.zeros(X.nnz, X.indptr.dtype), X.indptr), shape=(count, 1)
-        ) @ np.ones(1)
-    else:
-        rows = np.einsum("ij,j->i", X, _irregular(np.arange(X.shape[1])))
+    rows = np.zeros(count)
+    if X is not None and sp.issparse(X):
+        is_filled = np.diff(X.indptr) > 0
+        rows[is_filled] = np.add.reduceat(X.data * _irregular(X.indices), X.indptr[:-1][is_filled])
+    elif X is not None:
+        of_columns = _irregular(np.arange(X.shape[1]))
+        each(lambda span: np.einsum("ij,j->i", X[span], of_columns, out=rows[span]), row_ranges(*X.shape), threads)
     marks = _irregular(np.arange(count))
     return [
         (count, float(np.einsum("i,i", marks, own)), float(abs(own).sum()))

@@ -18,14 +18,15 @@ from margent.estimators.inputs import (
     checked_targets,
     checked_weights,
     fingerprint,
+    require_finite,
 )
 from margent.estimators.lazy import lazy_on_dask
 from margent.estimators.parameters import COMMON, NONE, POSITIVE, one_of
 from margent.estimators.probability import ProbabilityMixin
 from margent.kernels.gram import Floats
+from margent.kernels.normals import linear_scores
 from margent.machines.calibration import probabilities
 from margent.machines.linear import LinearFit, LinearTrainer, leads
-from margent.machines.model import linear_scores
 from margent.solver.control import Control
 from margent.solver.linear.problem import HINGE, SIMPLEX, TUBE, Loss
 
@@ -60,8 +61,13 @@ class LinearEstimator(Estimator):
 
     def _scores(self, X: Any) -> Floats:
         self._require_fit()
-        X = checked_matrix(self, X, False, self._threads_for(X))
-        return linear_scores(X, self.coef_ if self.coef_.ndim == 2 else self.coef_[None]) + self.intercept_
+        threads = self._threads_for(X)
+        X = checked_matrix(self, X, False, threads, must_be_finite=False)
+        scores = linear_scores(X, self.coef_ if self.coef_.ndim == 2 else self.coef_[None], threads) + self.intercept_
+        # A value that is not finite shows in its row's scores, which saves a pass over X.
+        if sp.issparse(self.coef_) or not np.isfinite(scores).all():
+            require_finite(X, threads)
+        return scores
 
 
 @documented
@@ -120,7 +126,7 @@ class LinearSVC(ClassifierMixin, ProbabilityMixin, LinearEstimator):
                 self._train(trainer, X, labels.numbers, labels.row_weights).sigmoids,
             )
             self._fingerprint, self._fitted_with = (
-                fingerprint(X, labels),
+                fingerprint(X, labels, control.threads),
                 (loss, trainer.C, trainer.tol, penalty, is_l1),
             )
             if self._is_joint and self.classes_.size == 2:

@@ -23,11 +23,11 @@ class Allowed(NamedTuple):
 
 
 def number(wording: str, test: Callable[[Any], bool]) -> Allowed:
-    return Allowed(wording, lambda value: isinstance(value, float | int | Real) and test(value))
+    return Allowed(wording, lambda value: isinstance(value, (float, int, Real)) and test(value))
 
 
 def integer(wording: str, test: Callable[[Any], bool]) -> Allowed:
-    return Allowed(wording, lambda value: isinstance(value, int | Integral) and test(value))
+    return Allowed(wording, lambda value: isinstance(value, (int, Integral)) and test(value))
 
 
 def one_of(*names: str) -> Allowed:
@@ -36,7 +36,7 @@ def one_of(*names: str) -> Allowed:
 
 
 NONE = Allowed("None", lambda value: value is None)
-FLAG = Allowed("True or False", lambda value: isinstance(value, bool | np.bool_))
+FLAG = Allowed("True or False", lambda value: isinstance(value, (bool, np.bool_)))
 POSITIVE = number("a finite number above 0", lambda value: 0 < value < math.inf)
 POSITIVE_OR_INFINITE = number("a number above 0", lambda value: value > 0)
 NOT_NEGATIVE = number("a finite number from 0 up", lambda value: 0 <= value < math.inf)
@@ -74,5 +74,5 @@ COMMON: dict[str, Allowed] = {
 
 def check_parameters(estimator: object, rules: Mapping[str, Allowed]) -> None:
     for name, value in vars(estimator).items():
-        if name in rules:
+        if name in rules and not rules[name].test(value):
             rules[name].check(value, name, type(estimator).__name__)

@@ -43,7 +43,7 @@ class TrainingSet:
         count = length(self._X)
         self._weights = checked_weights(sample_weight, count)
         self._labels = Labels.of(checked_column(model, y, count), self._weights, model.class_weight)
-        own = fingerprint(self._X if model._fingerprint[0][-1] else None, self._labels)
+        own = fingerprint(self._X if model._fingerprint[0][-1] else None, self._labels, self._control.threads)
         for name, given, fitted in zip(("X", "y", "sample_weight"), own, model._fingerprint, strict=True):
             if not np.allclose(given, fitted, rtol=0, atol=1e-12 * fitted[-1]):
                 raise ValueError(

@@ -109,14 +109,6 @@ def joined(path: PathLike, blocks: Iterable[SparseRows]) -> SparseRows:
     return SparseRows(heads, matrix, lines, max(part.largest_index for part in parts))
 
 
-def with_columns(matrix: sp.csr_array, columns: Indices) -> sp.csr_array:
-    """`matrix[:, columns]` for sorted columns, in memory that does not depend on the matrix's width."""
-    places = columns.searchsorted(matrix.indices)
-    is_kept = np.append(columns, -1)[places] == matrix.indices
-    indptr = np.append(0, is_kept.cumsum())[matrix.indptr]
-    return sp.csr_array((matrix.data[is_kept], places[is_kept], indptr), shape=(matrix.shape[0], columns.size))
-
-
 def format_pairs(matrix: sp.csr_array, form: str) -> Iterator[str]:
     """Each row's pairs, with a space after each."""
     for start, stop in zip(matrix.indptr[:-1].tolist(), matrix.indptr[1:].tolist(), strict=True):

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from margent.formats.cells import Rows
-from margent.formats.libsvm_data import with_columns
 from margent.formats.table import listed, spelling
 from margent.kernels.gram import Floats, Indices
+from margent.kernels.sparse_rows import used_columns, with_columns
 
 MOST_LEVELS = 1000  # of a category; rarer values are all zeros
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|uuid|key|row|no|nr|unnamed \d+|index_level_\d+)_*$)|[a-z](Id|ID)$")
@@ -170,7 +170,7 @@ class SparseColumns:
 
     @classmethod
     def learn(cls, rows: Rows) -> tuple["SparseColumns", list[str]]:
-        indices = np.unique(rows.matrix.indices).astype(np.intp)
+        indices = used_columns(rows.matrix)
         matrix = with_columns(rows.matrix, indices)
         ranges = np.ravel((matrix.max(axis=0) - matrix.min(axis=0)).toarray()) if indices.size else np.zeros(0)
         if not ranges.any():

@@ -62,8 +62,8 @@ def first_equal_rows(X: Matrix, keys: NDArray, is_used: NDArray[np.bool_], threa
         values, indices, starts = X.reshape(-1), _NO_INDICES, np.arange(count + 1) * X.shape[1]
     values, hashes = read_only(values), np.empty(count, np.uint64)
 
-    def hash_span(span: tuple[int, int]) -> None:
-        _hash_rows(values, indices, starts[span[0] :], hashes[slice(*span)])
+    def hash_span(span: slice) -> None:
+        _hash_rows(values, indices, starts[span.start :], hashes[span])
 
     each(hash_span, row_ranges(count, values.size // count), threads)
     first, table = np.where(is_used, np.arange(count), -1), np.zeros(2 << count.bit_length(), np.int32)

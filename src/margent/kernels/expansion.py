@@ -13,10 +13,11 @@ from margent.kernels.device import Device
 from margent.kernels.encoding import Encoding
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel
-from margent.kernels.layout import Layout, Matrix
+from margent.kernels.layout import Layout, Matrix, row_ranges
 from margent.kernels.sweep import Weights
 from margent.kernels.tiles import Points
 from margent.runtime.compile import compiled
+from margent.runtime.threads import each
 from margent.simd.functions import scalar_fma
 
 _FEW_ROWS = 12  # up to here, the vectors fill the lanes and the new rows stream past them
@@ -65,7 +66,8 @@ class Expansion:
             for strip, K in strips(function, X, np.arange(count), self._vectors):
                 _weigh(K, self._weights, sums[strip])
         elif function == "precomputed":
-            _weigh(X.take(self._vectors, axis=1), self._weights, sums)
+            spans = row_ranges(count, self._cols.size)
+            each(lambda span: _weigh(X[span].take(self._vectors, axis=1), self._weights, sums[span]), spans, threads)
         else:
             (encoding, vectors), K = self._exact, np.empty((count, self._cols.size))
             matrix = encoding.tiles(vectors, encoding.points(X, threads), threads)

@@ -6,13 +6,13 @@ holds one value into one that mostly holds zeros.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from margent.kernels.sparse_rows import less_row, places_among, used_columns
 from margent.kernels.tiles import Points
 from margent.runtime.compile import compiled, read_only
 from margent.runtime.threads import each
@@ -52,9 +52,35 @@ def _centre_sparse(X: NDArray, centre: NDArray, indptr: NDArray, indices: NDArra
                 values[k] = X[i, indices[k]] - centre[indices[k]]
 
 
-def row_ranges(rows: int, features: int) -> list[tuple[int, int]]:
+@compiled
+def _sum_powers(indptr: NDArray, values: NDArray, power: int, norms: NDArray) -> None:
+    for row in range(norms.size):
+        norm = 0.0
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            size = abs(np.float64(values[at]))
+            norm += size * size if power == 2 else size
+        norms[row] = norm
+
+
+def row_ranges(rows: int, features: int) -> list[slice]:
     """Ranges of rows that each fit the L2 cache or so."""
-    return list(pairwise([*range(0, rows, max(1, _ELEMENTS_PER_TASK // max(1, features))), rows]))
+    height = max(1, _ELEMENTS_PER_TASK // max(1, features))
+    return [slice(start, min(start + height, rows)) for start in range(0, rows, height)]
+
+
+def _common_columns(X: Matrix, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray, int]:
+    """The columns that at least half of some sparse rows fill, the rows in those, and their other entries' count."""
+    starts, sizes = X.indptr[rows], X.indptr[rows + 1] - X.indptr[rows]
+    owners = np.arange(rows.size).repeat(sizes)
+    entries = np.arange(owners.size) + (starts - (sizes.cumsum() - sizes))[owners]
+    indices, half = X.indices[entries], (rows.size + 1) // 2
+    ordered = np.sort(indices)
+    heads, tails = ordered[: max(0, ordered.size - half + 1)], ordered[half - 1 :]
+    columns = np.unique(heads[heads == tails]).astype(np.intp)
+    places = places_among(columns, indices)
+    common, found = np.zeros((rows.size, columns.size)), (places & 1).nonzero()[0]
+    common[owners[found], places[found] >> 1] = X.data[entries[found]]
+    return columns, common, indices.size - found.size
 
 
 def _median(sample: NDArray) -> NDArray:
@@ -75,28 +101,20 @@ class Layout:
 
     @classmethod
     def choose(cls, X: Matrix, rows: NDArray[np.intp], centred: bool) -> "Layout":
-        features, sample = X.shape[1], X[rows[:: -(-rows.size // _SAMPLE_ROWS)]]
-        size, known_columns = sample.shape[0], None
+        features, sample, known_columns = X.shape[1], rows[:: -(-rows.size // _SAMPLE_ROWS)], None
         if sp.issparse(X):
-            columns, counts = np.unique(sample.indices, return_counts=True)
-            is_common = 2 * counts >= size
-            columns, entries = columns[is_common], counts[~is_common].sum()
-            entry = np.flatnonzero(np.isin(sample.indices, columns))
-            common = np.zeros((size, columns.size))
-            at = np.searchsorted(sample.indptr, entry, "right") - 1, np.searchsorted(columns, sample.indices[entry])
-            common[at] = sample.data[entry]
-            if features > 2**16 + 2 * X.nnz:
-                known_columns = np.unique(X.indices)
+            columns, common, entries = _common_columns(X, sample)
+            known_columns = used_columns(X) if features > 2**16 + 2 * X.nnz else None
         else:
-            columns, entries, common = np.arange(features), 0, sample
+            columns, common, entries = np.arange(features), X[sample], 0
         centre = _median(common) if centred else np.zeros(columns.size)
-        entries = (entries + np.count_nonzero(common != centre)) / size
+        per_row = (entries + np.count_nonzero(common != centre)) / sample.size
         is_sparse = features >= _FEWEST_SPARSE_FEATURES and (
-            entries < _SPARSE_BELOW * features
+            per_row < _SPARSE_BELOW * features
             or (sp.issparse(X) and X.nnz < _NEVER_DENSIFY_BELOW * X.shape[0] * features)
         )
         shifted = centre != 0
-        return cls(features, columns[shifted], centre[shifted], bool(is_sparse), float(entries), known_columns)
+        return cls(features, columns[shifted], centre[shifted], bool(is_sparse), float(per_row), known_columns)
 
     @property
     def stored_features(self) -> int:
@@ -114,47 +132,40 @@ class Layout:
             return X
         if not sp.issparse(X):
             return X - self.centre
-        rows, count = X.shape[0], self.centre_columns.size
-        parts = np.tile(self.centre_values, rows), np.tile(self.centre_columns, rows), np.arange(rows + 1) * count
-        return X - sp.csr_array(parts, shape=X.shape)
+        return sp.csr_array(less_row(X, self.centre_columns, self.centre_values)[::-1], shape=X.shape)
 
     def points(self, X: Matrix, dtype: type[np.floating], norm_power: int, threads: int) -> Points:
         """The centred rows, with the sums of their absolute values raised to `norm_power` as norms."""
         with np.errstate(over="ignore", invalid="ignore"):  # float32 results that overflow are never used
             if not self.is_sparse:
                 return self._dense_points(X.toarray() if sp.issparse(X) else X, dtype, norm_power, threads)
-            is_csr = sp.issparse(X) or self.known_columns is not None
-            indptr, indices, values = self._from_csr(sp.csr_array(X)) if is_csr else self._from_dense(X, threads)
-            values = values.astype(dtype)
-            sizes = np.append(np.square(values, dtype=float) if norm_power == 2 else np.abs(values, dtype=float), 0)
-            norms = np.add.reduceat(sizes, indptr[:-1])
-            return Points.of_sparse(indptr, indices, values, np.where(np.diff(indptr), norms, 0).astype(dtype))
+            X = X if sp.issparse(X) or self.known_columns is None else sp.csr_array(X)
+            indptr, indices, values = self._from_csr(X) if sp.issparse(X) else self._from_dense(X, threads)
+            values, norms = values.astype(dtype), np.empty(X.shape[0], dtype)
+            _sum_powers(indptr, values, norm_power, norms)
+            return Points.of_sparse(indptr, indices, values, norms)
 
     def _dense_points(self, X: NDArray, dtype: type[np.floating], norm_power: int, threads: int) -> Points:
         dense, norms, centre = np.empty(X.shape, dtype), np.empty(len(X), dtype), self.centre
 
-        def convert(span: tuple[int, int]) -> None:
-            part = dense[slice(*span)]
-            _centre_dense(read_only(X[slice(*span)]), centre, part)
-            norms[slice(*span)] = (
-                np.einsum("ij,ij->i", part, part) if norm_power == 2 else np.einsum("ij->i", abs(part))
-            )
+        def convert(span: slice) -> None:
+            part = dense[span]
+            _centre_dense(read_only(X[span]), centre, part)
+            norms[span] = np.einsum("ij,ij->i", part, part) if norm_power == 2 else np.einsum("ij->i", abs(part))
 
         each(convert, row_ranges(*X.shape), threads)
         return Points.of_dense(dense, norms)
 
     def _from_csr(self, X: Matrix) -> tuple[NDArray, NDArray, NDArray]:
-        X = self.centred(X)
-        indices, known = X.indices, self.known_columns
-        if known is not None:  # odd places for known columns and even ones between them: the order stays
-            indices = np.searchsorted(known, indices) + np.searchsorted(known, indices, "right")
-        return X.indptr.astype(np.int64), indices.astype(np.int32), X.data
+        indptr, indices, values = less_row(X, self.centre_columns, self.centre_values)
+        indices = indices if self.known_columns is None else places_among(self.known_columns, indices)
+        return indptr.astype(np.int64), indices.astype(np.int32), values
 
     def _from_dense(self, X: NDArray, threads: int) -> tuple[NDArray, NDArray, NDArray]:
         centre = self.centre
 
-        def compress(span: tuple[int, int]) -> tuple[NDArray, NDArray, NDArray]:
-            part = read_only(X[slice(*span)])
+        def compress(span: slice) -> tuple[NDArray, NDArray, NDArray]:
+            part = read_only(X[span])
             counts = np.zeros(len(part) + 1, np.int64)
             _centre_sparse(part, centre, counts, _NO_ROOM, centre[:0])
             indptr = counts.cumsum()

@@ -4,22 +4,28 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from margent.kernels.design import Design
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Layout, Matrix
+from margent.kernels.sparse_rows import used_columns, with_columns
 from margent.machines.calibration import FOLDS, Sigmoids, deal_folds, fit_sigmoids, folds_needed
 from margent.machines.certificate import Certificate
 from margent.machines.formulations import EXACT_UP_TO, Formulation, target_scale
 from margent.machines.schemes import Tasks
+from margent.runtime.blas import single_threaded_blas
 from margent.runtime.threads import each
 from margent.solver.control import Control
-from margent.solver.linear.problem import HINGE, SIMPLEX, TUBE, LinearProblem, Loss, Progress, objectives, responses
+from margent.solver.linear.iterate import duals_at
+from margent.solver.linear.losses import objectives
+from margent.solver.linear.problem import HINGE, SIMPLEX, TUBE, LinearProblem, Loss, Progress
 from margent.solver.linear.solve import machines_per_problem, solve_linear
 from margent.solver.problem import SOLVED
 
 _FOLD_TOL = 0.1
 _MOST_ROUTED_STEPS = 1000
+_WORTH_A_THREAD = 10_000  # entries; smaller machines would only fight over the GIL
 
 
 class LinearFit(NamedTuple):
@@ -30,6 +36,12 @@ class LinearFit(NamedTuple):
     statuses: Indices
     sigmoids: Sigmoids | None
     duals: list[Floats]  # by groups of machines, for the rows that have weight
+
+
+class _Solved(NamedTuple):
+    progress: Progress
+    certificates: list[Certificate]
+    sigmoids: Sigmoids
 
 
 @dataclass(frozen=True)
@@ -44,53 +56,70 @@ class LinearTrainer:
 
     def train(self, X: Matrix, targets: np.ndarray, weights: Floats, previous: Floats | None = None) -> LinearFit:
         """`targets` are class numbers, or values for the TUBE loss. `previous` holds normals, with intercepts last."""
+        features = X.shape[1]
+        if not (sp.issparse(X) and 0 < 4 * X.nnz < features):
+            return self._train(X, targets, weights, previous)
+        used = used_columns(X)  # an empty column has no weight, and should cost no time
+        if previous is not None:
+            previous = previous[:, np.append(used, -1)] if previous.shape[1] == features + 1 else None
+        fit = self._train(with_columns(X, used), targets, weights, previous)
+        normals = np.zeros((len(fit.normals), features), order="F")
+        normals[:, used] = fit.normals
+        return fit._replace(normals=normals)
+
+    def _train(self, X: Matrix, targets: np.ndarray, weights: Floats, previous: Floats | None) -> LinearFit:
         rows, control, is_free = weights.nonzero()[0], self.control, self.intercept_penalty == 0
         layout, targets, weights = Layout.choose(X, rows, centred=is_free), targets[rows], weights[rows]
-        groups, scale = self._groups(targets, X.shape[1]), target_scale(targets) if self.loss.kind == TUBE else 1.0
         design, centre = Design.of(X, layout, control.threads), layout.centre
-        offset = float(np.median(targets[:: 1 + rows.size // 100])) if self.loss.kind == TUBE and is_free else 0.0
-        if previous is not None and previous.shape != (sum(map(len, groups)), X.shape[1] + 1):
-            previous = None
-        finished = list[range]()
+        groups, scale, offset = self._groups(targets, X.shape[1]), 1.0, 0.0
+        if self.loss.kind == TUBE:
+            sample = np.sort(targets[:: 1 + rows.size // 100])
+            scale, offset = target_scale(targets), float(sample[sample.size // 2]) if is_free else 0.0
+        starts = None
+        if previous is not None and previous.shape == (sum(map(len, groups)), X.shape[1] + 1):
+            starts = np.array(previous, order="C")
+            starts[:, -1] = starts[:, -1] + starts[:, :-1] @ centre - offset if self.intercept_penalty < np.inf else 0
+        costs, tol, finished = self.C * weights, self.tol * scale, list[range]()
 
-        def solve(group: range) -> tuple[Progress, list[Certificate], Sigmoids | None]:
-            own = (targets - offset)[:, None] if self.loss.kind == TUBE else 1.0 * (targets[:, None] == group)
-            own = 2 * own - 1 if self.loss.kind == HINGE else own
-            problem = LinearProblem(
-                design, rows, own, self.C * weights, self.loss, self.tol * scale, self.intercept_penalty, self.is_l1
-            )
+        def solve(group: range) -> _Solved:
+            own = (targets - offset)[:, None] if self.loss.kind == TUBE else self._coded(targets, group)
+            problem = LinearProblem(design, rows, own, costs, self.loss, tol, self.intercept_penalty, self.is_l1)
             start = None
-            if previous is not None:
-                w = previous[group.start - groups[0].start : group.stop - groups[0].start].copy()
-                w[:, -1] = (w[:, -1] + w[:, :-1] @ centre - offset) * (self.intercept_penalty < np.inf)
-                start = Progress(
-                    w, responses(problem, problem.scores(w), 0 * own, 0.0 if self.loss.is_squared else 1e-3 * scale)
-                )
+            if starts is not None:
+                w = starts[group.start - groups[0].start : group.stop - groups[0].start]
+                start = duals_at(problem, w, 0.0 if self.loss.is_squared else 1e-3 * scale)
             progress = solve_linear(problem, control, start, exact=rows.size <= EXACT_UP_TO)
             certificates = [
-                Certificate(progress.status == SOLVED, float(progress.violation / scale), primal, primal - gap, gap)
-                for primal, gap in np.transpose(objectives(problem, progress)).tolist()
+                Certificate(progress.status == SOLVED, progress.violation / scale, primal, primal - gap, gap)
+                for primal, gap in objectives(problem, progress)
             ]
-            sigmoids = self._calibrate(problem, progress, targets, weights) if self.is_calibrated else None
+            sigmoids = self._calibrate(problem, progress, targets, weights) if self.is_calibrated else np.empty((0, 2))
             finished.append(group)
             if control.on_progress:
                 control.on_progress(len(finished) / len(groups))
-            return progress, certificates, sigmoids
+            return _Solved(progress, certificates, sigmoids)
 
+        threads = control.threads if rows.size * (design.entries_per_row + 8) > _WORTH_A_THREAD else 1
         try:
-            done = each(solve, groups, control.threads, cancel=control.cancel)
+            with single_threaded_blas():
+                done = each(solve, groups, threads, cancel=control.cancel)
         except OverflowError:
             raise ValueError("The objective overflows float64 on this data. Scale the features, or lower C.") from None
-        w = np.concatenate([progress.w for progress, _, _ in done])
+        w = np.concatenate([solved.progress.w for solved in done])
         return LinearFit(
-            w[:, :-1].copy(order="F"),  # the order in which sparse rows read them
-            w[:, -1] - (w[:, :-1] * centre).sum(axis=1) + offset,
-            Certificate.of_machines(tuple(own for _, certificates, _ in done for own in certificates)),
-            max(progress.steps for progress, _, _ in done),
-            np.array([progress.status for progress, _, _ in done]),
-            np.concatenate([sigmoids for _, _, sigmoids in done]) if self.is_calibrated else None,
-            [progress.duals for progress, _, _ in done],
+            normals=w[:, :-1].copy(order="F"),  # the order in which sparse rows read them
+            intercepts=w[:, -1] - (w[:, :-1] * centre).sum(axis=1) + offset,
+            certificate=Certificate.of_machines(tuple(own for solved in done for own in solved.certificates)),
+            steps=max(solved.progress.steps for solved in done),
+            statuses=np.array([solved.progress.status for solved in done]),
+            sigmoids=np.concatenate([solved.sigmoids for solved in done]) if self.is_calibrated else None,
+            duals=[solved.progress.duals for solved in done],
         )
+
+    def _coded(self, classes: Indices, group: range) -> Floats:
+        """Each row's target in each of the group's machines."""
+        is_positive = classes[:, None] == np.arange(group.start, group.stop)
+        return np.where(is_positive, 1.0, -1.0 if self.loss.kind == HINGE else 0.0)
 
     def _groups(self, targets: np.ndarray, features: int) -> list[range]:
         """The positive classes of the machines, by the problem that solves them."""
@@ -114,10 +143,8 @@ class LinearTrainer:
             is_held_out = folds == fold
             rest = replace(problem, costs=problem.costs * ~is_held_out, tol=max(problem.tol, _FOLD_TOL))
             w = solve_linear(rest, self.control, Progress(full.w.copy(), full.duals.copy())).w
-            unseen[is_held_out], shares[is_held_out] = (
-                replace(problem, rows=problem.rows[is_held_out]).scores(w),
-                FOLDS / count,
-            )
+            unseen[is_held_out] = problem.design.scores(problem.rows[is_held_out], w)
+            shares[is_held_out] = FOLDS / count
         is_positive = problem.targets > 0
         if self.loss.kind == SIMPLEX:
             seen, unseen = leads(seen), leads(unseen)
@@ -137,7 +164,7 @@ def linear_duals(
         centred = targets - targets.mean() * (loss.kind == TUBE)
         problem = LinearProblem(design, tasks.rows[own], centred, costs, loss, tol * target_scale(targets) / 4)
         if guess is not None:
-            w = problem.pull(guess[own, None])
+            w = design.pull(problem.rows, guess[own, None])
             is_support = guess[own] != 0
             w[:, -1] = np.median((centred - problem.scores(w))[is_support]) if is_support.any() else 0
             start = Progress(w, (guess[own] / costs).clip(*(-np.inf, np.inf) if loss.is_squared else (-1, 1))[:, None])

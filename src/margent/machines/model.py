@@ -16,6 +16,7 @@ from margent.kernels.expansion import Expansion
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
+from margent.kernels.normals import linear_scores
 from margent.kernels.sweep import Weights
 from margent.machines.samples import Coefficients, Samples
 
@@ -100,7 +101,7 @@ class Model:
             yield from (X[start : start + size] for start in range(0, count, size))
 
     def _scores(self, X: Any, threads: int) -> Floats:
-        scores = self._expansion.sums(X, threads) if self.normals is None else linear_scores(X, self.normals)
+        scores = self._expansion.sums(X, threads) if self.normals is None else linear_scores(X, self.normals, threads)
         scores += self.intercepts
         if not np.isfinite(scores).all():
             raise self.kernel.overflow()
@@ -130,12 +131,6 @@ class Model:
         matrix = sp.csr_array((values, (rows, machines)), shape=(length(vectors), self.intercepts.size))
         weights = Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data)
         return Expansion(self.kernel, vectors, weights, self.intercepts.size, self.device)
-
-
-def linear_scores(X: Any, normals: Any) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        scores = X @ normals.T
-    return np.ascontiguousarray(scores.toarray() if sp.issparse(scores) else scores)
 
 
 def _joined(parts: list[NDArray]) -> NDArray:

@@ -108,8 +108,8 @@ def _moments(X: Floats, weights: Floats, threads: int = 1) -> list[tuple[float, 
     """The weight, the mean and the sum of squares about it, for each range of the rows that have weight."""
     rows = weights.nonzero()[0]
 
-    def moments(span: tuple[int, int]) -> tuple[float, float, float]:
-        part, own = X[rows[slice(*span)]], weights[rows[slice(*span)]]
+    def moments(span: slice) -> tuple[float, float, float]:
+        part, own = X[rows[span]], weights[rows[span]]
         origin = part[0, 0]
         part -= origin
         size = own.sum() * X.shape[1]

@@ -8,11 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from margent.formats.files import PathLike, writing
-from margent.formats.libsvm_data import WIDTH, blocks_of, format_pairs, joined, with_columns
+from margent.formats.libsvm_data import WIDTH, blocks_of, format_pairs, joined
 from margent.formats.libsvm_model import SVM_TYPES, LibsvmModel
 from margent.formats.libsvm_range import Limits, Ranges, stretched
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.kernel import Kernel
+from margent.kernels.sparse_rows import used_columns, with_columns
 from margent.machines import voting
 from margent.machines.calibration import probabilities
 from margent.machines.formulations import EpsilonTube, NuMargin, NuTube, OneClass, SoftMargin
@@ -119,7 +120,7 @@ def train(
     function = ("linear", "poly", "rbf", "sigmoid", "precomputed")[options.kernel_type]
     kernel = Kernel(function, options.gamma or 1 / max(1, problem.largest_index), options.degree, options.coef0)
     if kernel.has_coordinates:
-        columns = np.union1d(problem.matrix.indices, [1]).astype(np.intp)
+        columns = np.union1d(used_columns(problem.matrix), [1])
         X = with_columns(problem.matrix, columns)
     else:
         X, columns = _kernel_values(problem.matrix, _serials(problem.matrix)), _serials(problem.matrix).astype(np.intp)
@@ -272,7 +273,7 @@ def predict_file(
 
 
 def find_ranges(problem: Problem, limits: Limits, target_limits: Limits | None) -> Ranges:
-    features = np.unique(problem.matrix.indices).astype(np.intp)
+    features = used_columns(problem.matrix)
     matrix = with_columns(problem.matrix, features)
     least, most = (
         np.ravel(own(axis=0).toarray()) if features.size else np.zeros(0) for own in (matrix.min, matrix.max)

@@ -1,21 +1,26 @@
 """An augmented Lagrangian method with semismooth Newton steps, which no scaling of the columns can slow.
 
-Tying each dual variable to its last value rounds off the loss's kink over a *band* of scores. Newton's method
-minimises that smooth problem, and only the rows inside the band enter its Hessian. Then the dual variables are
-updated and the band narrows. A squared loss is smooth already, and needs no band.
+Tying each dual variable to its last value rounds off the loss's kink over a *band* of scores. A *round* of Newton
+steps minimises that smooth problem, and only the rows inside the band enter its Hessian. Then the dual variables
+are tied anew and the band narrows. A squared loss is smooth already, and needs no band.
 """
 
-from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import NDArray
 
-from margent.kernels.design import Design
+from margent.kernels.design import add_rows, score_rows
 from margent.kernels.gram import Floats
+from margent.runtime.compile import compiled, internal
 from margent.solver.control import Control
-from margent.solver.linear.newton_system import NewtonSystem
-from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress, responses
-from margent.solver.problem import OUT_OF_PRECISION, RUNNING, SOLVED
+from margent.solver.linear.iterate import OVERFLOWED, Iterate, drive, restart, slide
+from margent.solver.linear.losses import measure_penalty
+from margent.solver.linear.newton_system import ALWAYS_SQUARE_UP_TO, NewtonSystem
+from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
+from margent.solver.linear.square import Square, solve_definite, support_size, update_square
+from margent.solver.problem import OUT_OF_PRECISION, OUT_OF_STEPS, RUNNING, SOLVED
 
 _NARROWING = 0.2
 _NARROWEST = 1e-9  # of the first band; a narrower band would amplify rounding in the scores too much
@@ -23,127 +28,172 @@ _INTERCEPT_DAMPING = 1e-8
 _FRUITLESS_ROUNDS = 6
 _STEPS_PER_ROUND = 100
 _POLISHES = 8  # steps for the sake of the duals alone
+_STEPS_PER_CALL = 64
+_NEW_ROUND = -1
+
+_STATE = np.dtype(
+    [
+        ("tol", "f8"),
+        ("last_shift", "f8"),  # a step that shifts no score by more ends the last round
+        ("band", "f8"),
+        ("narrowest", "f8"),
+        ("most_steps", "i8"),
+        ("steps", "i8"),
+        ("steps_in_round", "i8"),
+        ("polishes", "i8"),
+        ("fruitless_rounds", "i8"),
+        ("status", "i8"),
+        ("duals_give_w", "i8"),
+        ("shift", "f8"),  # the largest along the latest direction
+        ("violation", "f8"),
+        ("least_violation", "f8"),
+    ]
+)
 
 
-def line_search(slope_at: Callable[[float], float], first_slope: float) -> float:
-    """A step at which a convex function's slope has all but vanished. The last call is at the step returned."""
-    low, low_slope, high, high_slope, step = 0.0, first_slope, np.inf, np.inf, 1.0
-    for _ in range(60):
-        slope, tried = slope_at(step), step
-        # Far past the minimum the slope can be small again, so a rising one counts only close to a falling one.
-        if abs(slope) <= 0.05 * abs(first_slope) and (
-            slope <= 0 or 2 * low >= step or (step == 1 and slope <= 1e-9 * -first_slope)
-        ):
-            break
-        if slope < 0:
-            low, low_slope = step, slope
+class _Run(NamedTuple):
+    """Beside the state, the system that gives the next direction."""
+
+    state: NDArray
+    curvatures: Floats  # of each row's smoothed loss
+    penalties: Floats  # with some damping where they are zero
+    downhill: Floats
+
+
+@compiled
+def _move(it: Iterate, run: _Run) -> int:
+    """Start a round, or take a step. `shift` must hold the direction's scores. Returns the number of listed rows."""
+    state = run.state[0]
+    if state.steps_in_round == _NEW_ROUND:
+        state.steps_in_round = state.polishes = 0
+        return restart(it, state.band)
+    first_slope = stiffness = largest = 0.0
+    for m in range(len(it.w)):
+        for f in range(it.penalties.size):
+            first_slope -= run.downhill[m, f] * it.direction[m, f]
+            stiffness += it.penalties[f] * it.direction[m, f] * it.direction[m, f]
+    for shift in it.shift:
+        largest = max(largest, abs(shift))
+    if not abs(largest + first_slope) < np.inf:
+        state.status = OVERFLOWED
+        return 0
+    state.shift = largest
+    if state.steps >= state.most_steps:
+        state.status = OUT_OF_STEPS
+        return 0
+    state.steps += 1
+    state.steps_in_round = state.steps_in_round + 1 if first_slope < 0 else _STEPS_PER_ROUND
+    return slide(it, state.band, first_slope, stiffness, np.inf) if first_slope < 0 else 0
+
+
+@internal
+def _is_round_over(it: Iterate, state: np.record) -> bool:
+    drift = 0.0
+    for at in range(it.duals.size):
+        drift = max(drift, state.band * abs(it.duals[at] - it.priors[at]))
+    state.violation = max(state.shift, drift)
+    if state.status != RUNNING or state.steps_in_round >= _STEPS_PER_ROUND:
+        return True
+    if drift > state.tol:
+        return state.shift <= max(0.1 * drift, state.last_shift)
+    if state.shift > state.last_shift:
+        return False
+    state.polishes += 1
+    return state.polishes > _POLISHES or _duals_give_w(it, state.tol)
+
+
+@internal
+def _duals_give_w(it: Iterate, tol: float) -> bool:
+    """With large columns, the scores settle before the duals give w closely enough for a small gap."""
+    misfit = total_cost = 0.0
+    for m in range(len(it.w)):
+        misfit += measure_penalty(it.w[m], it.pull[m], it.penalties, False)[1]
+    for cost in it.costs:
+        total_cost += cost
+    return 2 * misfit <= max(tol, 1e-9) * total_cost
+
+
+@internal
+def _end_round(it: Iterate, state: np.record) -> None:
+    is_narrowest = state.band <= state.narrowest
+    state.fruitless_rounds += is_narrowest and state.violation > state.least_violation / 2
+    state.least_violation = min(state.least_violation, state.violation)
+    if state.violation <= state.tol:
+        state.status, state.duals_give_w = SOLVED, _duals_give_w(it, state.tol)
+    elif state.status == RUNNING and state.fruitless_rounds >= _FRUITLESS_ROUNDS:
+        state.status = OUT_OF_PRECISION
+    state.band *= 1.0 if is_narrowest else _NARROWING
+    state.steps_in_round = _NEW_ROUND
+
+
+@internal
+def _set_up_system(it: Iterate, run: _Run) -> None:
+    steepness = 1 / (run.state[0].band + 0.5 * it.loss.is_squared)
+    total_cost, inside = 0.0, 0
+    for row in range(it.rows.size):
+        if it.loss.kind == SIMPLEX:
+            is_inside = support_size(it, row) > 1
         else:
-            high, high_slope = step, slope
-        if high == np.inf:
-            step *= 3
-        else:
-            step = low + (high - low) * min(max(low_slope / (low_slope - high_slope) * 0.99, 0.1), 0.9 if low else 0.99)
-    return tried
+            is_inside = (it.duals[row] != 0) & (it.loss.is_squared | (abs(it.duals[row]) < 1))
+        run.curvatures[row] = it.costs[row] * steepness * is_inside
+        total_cost, inside = total_cost + it.costs[row], inside + is_inside
+    damping = total_cost / it.rows.size * steepness * (_INTERCEPT_DAMPING if inside else 1.0)
+    for f in range(it.penalties.size):
+        run.penalties[f] = it.penalties[f] or damping
+        for m in range(len(it.w)):
+            run.downhill[m, f] = it.pull[m, f] - it.penalties[f] * it.w[m, f]
 
 
-class _Newton:
-    def __init__(self, problem: LinearProblem, progress: Progress, control: Control) -> None:
-        self._problem, self._progress, self._control = problem, progress, control
-        self._system = NewtonSystem(problem.design, problem.rows, problem.intercept_penalty < np.inf)
-        self._finish = 1e-6 if problem.needs_duals else 1.0 if problem.loss.is_squared else 0.1
-        self._costs, self._penalties = problem.costs[:, None], problem.penalties
-
-    def minimise(self, band: float) -> None:
-        """One round: minimise the smoothed problem, and take its dual variables."""
-        problem, progress, priors = self._problem, self._progress, self._progress.duals
-        scores = problem.scores(progress.w)
-        duals = responses(problem, scores, priors, band)
-        pull, remaining, polishes = problem.pull(self._costs * duals), np.inf, 0
-        for _ in range(_STEPS_PER_ROUND):
-            progress.status = self._control.status_after(progress.steps)
-            if progress.status != RUNNING:
-                break
-            progress.steps += 1
-            downhill = pull - self._penalties * progress.w
-            direction = self._direction(duals, band, downhill)
-            shift, first_slope = problem.scores(direction), -float(np.vdot(downhill, direction))
-            remaining = float(abs(shift).max())
-            if not np.isfinite(remaining + first_slope):
-                raise OverflowError
-            if first_slope >= 0:
-                break
-            weighted, stiffness = self._costs * shift, np.vdot(self._penalties * direction, direction)
-            trial = [scores, duals]
-
-            def slope_at(step: float) -> float:
-                trial[0] = scores + step * shift  # noqa: B023
-                trial[1] = responses(problem, trial[0], priors, band)  # noqa: B023
-                return first_slope + step * stiffness - np.vdot(trial[1] - duals, weighted)  # noqa: B023
-
-            progress.w += line_search(slope_at, first_slope) * direction
-            change, (scores, duals) = trial[1] - duals, trial
-            changed = np.flatnonzero(change != 0 if change.shape[1] == 1 else change.any(axis=1))
-            pull += problem.pull(self._costs[changed] * change[changed], changed)
-            violation = band * abs(duals - priors).max()
-            if violation > problem.tol:
-                if remaining <= max(0.1 * violation, problem.tol * self._finish):
-                    break
-            elif remaining <= problem.tol * self._finish:
-                polishes += 1
-                if polishes > _POLISHES or self._duals_certify(pull):
-                    break
-        progress.violation, progress.duals = max(remaining, band * abs(duals - priors).max()), duals
-
-    def _duals_certify(self, pull: Floats) -> bool:
-        """With large columns, the scores settle before the duals give w closely enough for a small gap."""
-        misfit = ((pull - self._penalties * self._progress.w)[:, self._penalties > 0] ** 2).sum()
-        return bool(misfit <= max(self._problem.tol, 1e-9) * self._problem.costs.sum())
-
-    def _direction(self, duals: Floats, band: float, downhill: Floats) -> Floats:
-        problem, penalties = self._problem, self._penalties.copy()
-        curvature = problem.costs / (band + problem.loss.softness)
-        is_free = penalties == 0
-        penalties[is_free] = _INTERCEPT_DAMPING * curvature.mean()
-        if problem.loss.kind == SIMPLEX:
-            return _simplex_direction(problem, duals != problem.targets, curvature, penalties, downhill)
-        size = abs(duals[:, 0])
-        is_inside = (size > 0) if problem.loss.is_squared else (size > 0) & (size < 1)
-        if not is_inside.any():
-            penalties[is_free] = curvature.mean()
-        return self._system.solve(curvature * is_inside, penalties, downhill[0])[None]
+@compiled
+def _judge(it: Iterate, run: _Run) -> None:
+    """After a move, with the pull up to date: end the round, or prepare the next step."""
+    state = run.state[0]
+    if state.status == OVERFLOWED:
+        return
+    if (state.steps_in_round or state.status != RUNNING) and _is_round_over(it, state):
+        _end_round(it, state)
+    else:
+        _set_up_system(it, run)
 
 
-def _simplex_direction(
-    problem: LinearProblem, support: Floats, curvature: Floats, penalties: Floats, downhill: Floats
-) -> Floats:
-    """A row's Hessian is I - 11'/size on the classes in its support: a sum of squares in the stacked w."""
-    active = (support.sum(axis=1) > 1).nonzero()[0]
-    support, curvature, classes = support[active], curvature[active], len(downhill)
-    ones = np.full((active.size, 1), float(problem.intercept_penalty < np.inf))
-    X = sp.hstack([sp.csr_array(problem.design.matrix[problem.rows[active]]), sp.csr_array(ones)], format="csr")
-    singles = sp.block_diag([X[own] for own in support.T])
-    together = sp.hstack([sp.diags_array(own.astype(float)) @ X for own in support.T])
-    weights = np.concatenate([*(curvature[own] for own in support.T), -curvature / support.sum(axis=1), [0.0]])
-    stacked = Design.as_it_is(
-        sp.vstack([singles, together, sp.csr_array((1, downhill.size))], format="csr"), problem.design.threads
-    )
-    system = NewtonSystem(stacked, np.arange(weights.size), has_ones=False)
-    step = system.solve(weights, np.append(np.tile(penalties, classes), 1), np.append(downhill, 0))
-    return step[:-1].reshape(downhill.shape)
+@compiled
+def _advance_alone(it: Iterate, run: _Run, square: Square, downhill: NDArray, direction: NDArray) -> None:
+    """Some steps of a small problem. `downhill` and `direction` are the run's, as one line each."""
+    state = run.state[0]
+    for _ in range(_STEPS_PER_CALL):
+        is_new_round = state.steps_in_round == _NEW_ROUND
+        if not is_new_round:
+            update_square(it, square, run.curvatures)
+            solve_definite(square.matrix, run.penalties, square.factor, downhill, direction, downhill.size)
+        score_rows(it.points, it.rows, it.w if is_new_round else it.direction, it.shift)
+        add_rows(it.points, it.listed[: _move(it, run)], it.amounts, it.pull)
+        _judge(it, run)
+        if state.status != RUNNING:
+            return
+
+
+def _advance_on_threads(problem: LinearProblem, it: Iterate, run: _Run, system: NewtonSystem) -> None:
+    """One step of a large problem."""
+    is_new_round = run.state["steps_in_round"][0] == _NEW_ROUND
+    if not is_new_round:
+        it.direction[...] = system.solve(run.curvatures, run.penalties, run.downhill)
+    it.find_shift(problem, it.w if is_new_round else it.direction)
+    it.add_listed(problem, _move(it, run))
+    _judge(it, run)
 
 
 def newton(problem: LinearProblem, progress: Progress, control: Control, first_band: float) -> None:
     """Solve for one machine, or for the classes of SIMPLEX."""
-    band, best, fruitless = 0.0 if problem.loss.is_squared else first_band, np.inf, 0
-    minimise = _Newton(problem, progress, control).minimise
-    while True:
-        minimise(band)
-        is_narrowest = band <= max(_NARROWEST * first_band, 0.01 * problem.tol)
-        best, fruitless = min(best, progress.violation), fruitless + (is_narrowest and progress.violation > best / 2)
-        if progress.violation <= problem.tol:
-            progress.status = SOLVED
-        elif progress.status == RUNNING and fruitless >= _FRUITLESS_ROUNDS:
-            progress.status = OUT_OF_PRECISION
-        if progress.status != RUNNING:
-            return
-        band *= 1.0 if is_narrowest else _NARROWING
+    it, tol, loss = Iterate.of(problem, progress), problem.tol, problem.loss
+    last_shift = tol * (1e-6 if problem.needs_duals else 1.0 if loss.is_squared else 0.1)
+    bands = 0.0 if loss.is_squared else first_band, max(_NARROWEST * first_band, 0.01 * tol)
+    counts = control.most_steps, progress.steps, _NEW_ROUND, 0, 0
+    states = np.array([(tol, last_shift, *bands, *counts, RUNNING, False, np.inf, np.inf, np.inf)], _STATE)
+    run, state = _Run(states, np.empty(problem.rows.size), it.penalties.copy(), np.empty(it.w.shape)), states[0]
+    if problem.unknowns <= ALWAYS_SQUARE_UP_TO and not problem.design.is_worth_sharing(problem.rows):
+        lines = run.downhill.reshape(1, -1), it.direction.reshape(1, -1)
+        advance = partial(_advance_alone, it, run, Square.of(problem), *lines)
+    else:
+        advance = partial(_advance_on_threads, problem, it, run, NewtonSystem(problem, it))
+    drive(advance, state, progress, control)
+    progress.duals_give_w = bool(state["duals_give_w"])

@@ -1,90 +1,109 @@
-"""Solve (diag(penalties) + Z' diag(weights) Z) step = right, where Z is some rows of a matrix with a column of ones.
+"""Solve (diag(penalties) + Hessian of the loss) direction = downhill, for a large problem.
 
-It is solved in whichever is small, the features or the rows, and by conjugate gradients if neither is.
+It is solved in whichever is small, the entries of w or the rows that have curvature, and by conjugate gradients
+if neither is.
 """
+
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dposv
 from scipy.sparse.linalg import LinearOperator, cg
 
-from margent.kernels.design import Design
 from margent.kernels.gram import Floats, Indices
+from margent.solver.linear.iterate import Iterate
+from margent.solver.linear.problem import SIMPLEX, LinearProblem
+from margent.solver.linear.square import LARGEST_SQUARE, Square, list_changes, solve_definite, update_square
 
-LARGEST_SQUARE = 2048
-_ALWAYS_IN_FEATURES = 300
+ALWAYS_SQUARE_UP_TO = 300  # unknowns
 _CG_TOLERANCE, _CG_STEPS = 1e-3, 200
 
 
-def solve_definite(matrix: Floats, right: Floats) -> Floats:
-    """From the lower triangle. Where rounding has made the matrix indefinite, its diagonal is raised."""
-    for jitter in 10.0 ** np.arange(-15, 1, 2):
-        raised = np.array(matrix, order="F")
-        raised.ravel("F")[:: len(matrix) + 1] *= 1 + jitter
-        _, solution, failure = dposv(raised, right, lower=True, overwrite_a=True)
-        if not failure:
-            return solution
-    raise OverflowError
-
-
-def bordered_square(design: Design, rows: Indices, weights: Floats, has_ones: bool) -> Floats:
-    """The lower triangle of Z' diag(weights) Z."""
-    square = np.zeros((design.features + 1, design.features + 1))
-    square[:-1, :-1] = design.weighted_square(rows, weights)
-    if has_ones:
-        square[-1, :-1], square[-1, -1] = design.combine(rows, weights), weights.sum()
-    return square
+def _solved(matrix: Floats, ridge: Floats, right: Floats) -> Floats:
+    solution = np.empty(right.shape)
+    matrix, right = np.ascontiguousarray(matrix), np.ascontiguousarray(right)
+    solve_definite(matrix, ridge, np.empty(matrix.shape), right, solution, len(matrix))
+    return solution
 
 
 class NewtonSystem:
-    """For a sequence of weights on the same rows. Only the rows whose weight changed are visited."""
+    def __init__(self, problem: LinearProblem, it: Iterate) -> None:
+        self._problem, self._design, self._it = problem, problem.design, it
 
-    def __init__(self, design: Design, rows: Indices, has_ones: bool) -> None:
-        self._design, self._rows, self._has_ones = design, rows, has_ones
-        self._weights, self._square = np.zeros(rows.size), np.zeros((0, 0))
+    def solve(self, curvatures: Floats, penalties: Floats, downhill: Floats) -> Floats:
+        unknowns = self._problem.unknowns
+        if unknowns <= ALWAYS_SQUARE_UP_TO:
+            return self._in_square(curvatures, penalties, downhill)
+        active = curvatures.nonzero()[0]
+        support = self._support(active)
+        rank = active.size if support is None else int(support.sum()) - active.size
+        if not rank:
+            return downhill / penalties
+        if unknowns <= min(LARGEST_SQUARE, 2 * rank):
+            return self._in_square(curvatures, penalties, downhill)
+        method = self._in_rows if rank <= LARGEST_SQUARE else self._iteratively
+        return method(self._problem.rows[active], curvatures[active], support, penalties, downhill)
 
-    def solve(self, weights: Floats, penalties: Floats, right: Floats) -> Floats:
-        active, features = weights.nonzero()[0], self._design.features
-        has_few_rows = active.size <= LARGEST_SQUARE and weights.min() >= 0
-        if features <= _ALWAYS_IN_FEATURES or (
-            features <= LARGEST_SQUARE and not (has_few_rows and 2 * active.size < features)
-        ):
-            return solve_definite(self._updated_square(weights, active) + np.diag(penalties), right)
-        method = self._in_rows if has_few_rows else self._iteratively
-        return method(self._rows[active], weights[active], penalties, right) if active.size else right / penalties
+    def _support(self, active: Indices) -> np.ndarray | None:
+        """For SIMPLEX, which of each row's dual variables are off their bounds."""
+        targets = self._problem.targets
+        if self._problem.loss.kind != SIMPLEX:
+            return None
+        return self._it.duals.reshape(targets.shape)[active] != targets[active]
 
-    def _updated_square(self, weights: Floats, active: Indices) -> Floats:
-        changed = (weights != self._weights).nonzero()[0]
-        if self._square.size and 2 * changed.size < active.size:
-            change = weights[changed] - self._weights[changed]
-            self._square += bordered_square(self._design, self._rows[changed], change, self._has_ones)
+    @cached_property
+    def _square(self) -> Square:
+        return Square.of(self._problem)
+
+    def _in_square(self, curvatures: Floats, penalties: Floats, downhill: Floats) -> Floats:
+        it, square, direction = self._it, self._square, np.empty((1, downhill.size))
+        if it.loss.kind == SIMPLEX:
+            update_square(it, square, curvatures)
         else:
-            self._square = bordered_square(self._design, self._rows[active], weights[active], self._has_ones)
-        self._weights = weights
-        return self._square
+            count = list_changes(it, square, curvatures)
+            square.matrix[...] += self._design.square(it.listed[:count], it.amounts[:count])
+        solve_definite(square.matrix, penalties, square.factor, downhill.reshape(1, -1), direction, downhill.size)
+        return direction.reshape(downhill.shape)
 
-    def _times(self, rows: Indices, w: Floats) -> Floats:
-        return self._design.project(rows, w[:-1]) + w[-1] * self._has_ones
+    def _in_rows(
+        self, rows: Indices, curvatures: Floats, support: np.ndarray | None, penalties: Floats, downhill: Floats
+    ) -> Floats:
+        """Woodbury's identity, with the intercepts eliminated apart because their penalty may be next to nothing."""
+        owners, contrasts = (np.arange(rows.size), np.ones((rows.size, 1))) if support is None else _contrasts(support)
+        X, free = self._design.matrix[rows[owners]], downhill[:, :-1] / penalties[:-1]
+        inner = (X * (1 / penalties[:-1])) @ X.T
+        inner = (inner.toarray() if sp.issparse(inner) else inner) * (contrasts @ contrasts.T)
+        right = np.vstack([((X @ free.T) * contrasts).sum(axis=1), contrasts.T])
+        solution = _solved(inner, 1 / curvatures[owners], right)
+        of_free, of_ones = solution[0], solution[1:]
+        intercepts = _solved(of_ones @ contrasts, penalties[-1:], downhill[None, :, -1] - of_free @ contrasts)[0]
+        coefs = (of_free + intercepts @ of_ones)[:, None] * contrasts
+        return np.c_[free - (X.T @ coefs).T / penalties[:-1], intercepts]
 
-    def _transposed_times(self, rows: Indices, coefs: Floats) -> Floats:
-        return np.append(self._design.combine(rows, coefs), coefs.sum() * self._has_ones)
+    def _iteratively(
+        self, rows: Indices, curvatures: Floats, support: np.ndarray | None, penalties: Floats, downhill: Floats
+    ) -> Floats:
+        X, weights = self._design.matrix[rows], curvatures[:, None] * (1 if support is None else support)
+        diagonal = np.c_[((X * X).T @ weights).T, weights.sum(axis=0)]
+        scaling = 1 / (penalties + 0.01 * diagonal)  # the whole diagonal would scatter the many eigenvalues of 1
 
-    def _in_rows(self, rows: Indices, weights: Floats, penalties: Floats, right: Floats) -> Floats:
-        """Woodbury's identity, with the intercept eliminated apart because its penalty may be next to nothing."""
-        Z, free = self._design.matrix[rows], right[:-1] / penalties[:-1]
-        inner = (Z * (1 / penalties[:-1])) @ Z.T
-        inner = (inner.toarray() if sp.issparse(inner) else inner) + np.diag(1 / weights)
-        of_free, of_ones = solve_definite(inner, np.c_[Z @ free, np.full(rows.size, float(self._has_ones))]).T
-        intercept = (right[-1] - of_free.sum() * self._has_ones) / (penalties[-1] + of_ones.sum())
-        return np.append(free - (Z.T @ (of_free + intercept * of_ones)) / penalties[:-1], intercept)
+        def times(flat: Floats) -> Floats:
+            w = flat.reshape(downhill.shape)
+            scores = self._design.scores(rows, w)
+            if support is not None:
+                scores -= scores.mean(axis=1, where=support, keepdims=True)
+            return (penalties * w + self._design.pull(rows, weights * scores)).ravel()
 
-    def _iteratively(self, rows: Indices, weights: Floats, penalties: Floats, right: Floats) -> Floats:
-        Z, shape = self._design.matrix[rows], (right.size, right.size)
-        diagonal = np.append(weights @ (Z * Z), weights.sum() * self._has_ones)
-        scaling = 1 / (penalties + 0.01 * abs(diagonal))  # the whole diagonal would scatter the many eigenvalues of 1
+        shape = (downhill.size, downhill.size)
+        system, preconditioner = LinearOperator(shape, times, dtype=float), sp.diags_array(scaling.ravel())
+        direction, _ = cg(system, downhill.ravel(), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=preconditioner)
+        return direction.reshape(downhill.shape)
 
-        def times(w: Floats) -> Floats:
-            return penalties * w + self._transposed_times(rows, weights * self._times(rows, w))
 
-        system, preconditioner = (LinearOperator(shape, apply, dtype=float) for apply in (times, scaling.__mul__))
-        return cg(system, right, rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=preconditioner)[0]
+def _contrasts(support: np.ndarray) -> tuple[Indices, Floats]:
+    """Each row's I - 11' / size as a sum of squares: of each class against those before it. Also whose each is."""
+    places = support.cumsum(axis=1)
+    owners, classes = (support & (places > 1)).nonzero()
+    place = places[owners, classes, None]
+    contrasts = support[owners] * np.where(places[owners] == place, 1 - place, places[owners] < place)
+    return owners, contrasts / np.sqrt(place * (place - 1))

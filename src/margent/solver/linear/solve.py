@@ -8,56 +8,79 @@ from margent.runtime.blas import single_threaded_blas
 from margent.solver.control import Control
 from margent.solver.linear.coordinate import MACHINES_PER_PASS, coordinate_descent
 from margent.solver.linear.lasso import lasso
+from margent.solver.linear.losses import objectives
 from margent.solver.linear.newton import newton
-from margent.solver.linear.newton_system import LARGEST_SQUARE
-from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress, objectives
-from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED
+from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
+from margent.solver.linear.square import LARGEST_SQUARE
+from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, SOLVED
 
-_NEWTON_FIRST_UP_TO = 400  # features or rows
+_WIDE_FROM = 400  # unknowns; or half as many as rows
 _EXACT_SHARE = 1e-6  # of `tol`
 _EXACT_STEPS = 40
 _SAMPLE_ABOVE, _SAMPLE_STRIDE = 100, 8  # rows per feature
+_FEWEST_PASSES, _MOST_PASSES = 50, 500
+
+
+def _is_wide(unknowns: int, rows: int) -> bool:
+    return unknowns > min(_WIDE_FROM, max(50, rows // 2))
 
 
 def machines_per_problem(features: int, rows: int, is_l1: bool) -> int:
     """How many one-vs-rest machines are best solved together."""
-    return 1 if is_l1 or min(features, rows) <= _NEWTON_FIRST_UP_TO else MACHINES_PER_PASS
+    return MACHINES_PER_PASS if _is_wide(features + 1, rows) and not is_l1 else 1
 
 
 def solve_linear(
     problem: LinearProblem, control: Control, start: Progress | None = None, exact: bool = False
 ) -> Progress:
     """Reach the problem's `tol`. With `exact`, go on toward what float64 allows."""
-    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-        progress = _solve(problem, control, start)
-        if exact and progress.status == SOLVED:
-            limits = replace(control, most_steps=min(control.most_steps, progress.steps + _EXACT_STEPS))
-            finer = Progress(progress.w.copy(), progress.duals.copy(), progress.steps)
-            _second_order(replace(problem, tol=problem.tol * _EXACT_SHARE), finer, limits, first_band=1e-4)
-            if finer.violation <= progress.violation:
-                # So narrow a band can leave the duals noisier than the earlier ones, which hold for any w.
-                options = [replace(finer, duals=duals, status=SOLVED) for duals in (finer.duals, progress.duals)]
-                progress = min(options, key=lambda own: objectives(problem, own)[1].sum())
-        return progress
-
-
-def _solve(problem: LinearProblem, control: Control, start: Progress | None) -> Progress:
     progress, features, rows = start or Progress.at_zero(problem), problem.design.features, problem.rows.size
-    unknowns = features * (len(progress.w) if problem.loss.kind == SIMPLEX else 1)
-    band = 2.0 if start is None else 0.1
-    is_wide = min(unknowns, rows) > _NEWTON_FIRST_UP_TO
-    if not problem.is_l1 and (is_wide or (problem.loss.kind == SIMPLEX and start is None)):
-        if unknowns > LARGEST_SQUARE:  # conjugate gradients need a well-conditioned start
-            band = max(band, (problem.costs * problem.design.points.norms[problem.rows]).mean() / problem.spread / 30)
-        coordinate_descent(problem, progress, control, most_passes=50 if min(unknowns, rows) <= LARGEST_SQUARE else 300)
-    elif start is None and rows > _SAMPLE_ABOVE * (features + 50):
-        few = slice(None, None, _SAMPLE_STRIDE)
-        targets, costs = problem.targets[few].copy(), problem.costs[few] * _SAMPLE_STRIDE
-        sample = replace(problem, rows=problem.rows[few].copy(), targets=targets, costs=costs, tol=0.1 * problem.spread)
-        progress.w, band = _solve(sample, control, None).w, 0.2
-    if progress.status == RUNNING:
+    finest = replace(problem, tol=problem.tol * _EXACT_SHARE) if exact else problem
+    band = 2.0 if start is None else 0.02
+    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+        if _is_wide(problem.unknowns, rows) and not problem.is_l1:
+            coordinate_descent(finest, progress, control, _passes_worth_trying(problem))
+            if progress.status == SOLVED:
+                return progress
+            if problem.unknowns > LARGEST_SQUARE:  # conjugate gradients need a well-conditioned start
+                typical_band = (problem.costs * problem.design.points.norms[problem.rows]).mean()
+                band = max(band, typical_band / problem.spread / 30)
+        elif start is None and rows > _SAMPLE_ABOVE * (features + 50):
+            progress.w, band = solve_linear(_sample_of(problem), control).w, 0.2
         _second_order(problem, progress, control, band)
-    return progress
+        return _polished(finest, progress, control) if exact and progress.status == SOLVED else progress
+
+
+def _passes_worth_trying(problem: LinearProblem) -> float:
+    """As many passes of coordinate descent as take about as long as Newton's method would. Times are in ns."""
+    design, rows, side = problem.design, problem.rows.size, min(problem.unknowns, problem.rows.size)
+    systems = 1 if problem.loss.kind == SIMPLEX else problem.machines
+    newton_time = systems * (10 if problem.loss.is_squared else 40) * (side**3 / 150 + 2 * side**2 + 1e5)
+    entry_time = -(-problem.machines // 8) if design.is_sparse else 0.15 * problem.machines
+    return min(max(newton_time / rows / (20 + entry_time * design.entries_per_row), _FEWEST_PASSES), _MOST_PASSES)
+
+
+def _sample_of(problem: LinearProblem) -> LinearProblem:
+    few = slice(None, None, _SAMPLE_STRIDE)
+    targets, costs = problem.targets[few].copy(), problem.costs[few] * _SAMPLE_STRIDE
+    return replace(problem, rows=problem.rows[few].copy(), targets=targets, costs=costs, tol=0.1 * problem.spread)
+
+
+def _polished(finest: LinearProblem, solved: Progress, control: Control) -> Progress:
+    """The better of a solution and of some more steps from it."""
+    if solved.violation <= finest.tol:
+        return solved
+    limits = replace(control, most_steps=min(control.most_steps, solved.steps + _EXACT_STEPS))
+    finer = Progress(solved.w.copy(), solved.duals.copy(), solved.steps)
+    _second_order(finest, finer, limits, first_band=1e-4)
+    if finer.violation > solved.violation:
+        return solved
+    finer.status = SOLVED
+    if finer.duals_give_w:
+        return finer
+    # So narrow a band can leave the duals noisier than the earlier ones, which hold for any w.
+    options = finer, replace(finer, duals=solved.duals)
+    return min(options, key=lambda option: sum(gap for _, gap in objectives(finest, option)))
 
 
 def _second_order(problem: LinearProblem, progress: Progress, control: Control, first_band: float) -> None:
@@ -74,4 +97,5 @@ def _second_order(problem: LinearProblem, progress: Progress, control: Control, 
         newton(replace(problem, targets=targets[:, None].copy()), own, control, first_band * problem.spread)
     worst = max(machines, key=lambda own: (own.status in (OUT_OF_STEPS, OUT_OF_TIME), own.violation))
     progress.duals, progress.steps = np.hstack([own.duals for own in machines]), max(own.steps for own in machines)
+    progress.duals_give_w = all(own.duals_give_w for own in machines)
     progress.status, progress.violation = worst.status, max(own.violation for own in machines)
