@@ -97,7 +97,7 @@ class Estimator(BaseEstimator):
 
     def _threads_for(self, X: Any) -> int:
         """One narrow row is scored in less time than it takes to count the cores."""
-        shape = getattr(X, "shape", ())
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         return 1 if len(shape) == 2 and shape[0] == 1 and shape[1] < _WIDE_ROW else thread_count(self.n_jobs)
 
     def _require_fit(self) -> None:

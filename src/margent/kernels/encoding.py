@@ -24,6 +24,14 @@ _HOPELESS_ERROR = 1e-2
 _LARGEST_SIZE = 1e153  # its square is nearly the largest float64
 
 
+def _by_gaps(kernel: Kernel, layout: Layout) -> Formula:
+    if kernel.function == "rbf":
+        measure = tiles.MERGED_SQUARED if layout.is_sparse else tiles.SQUARED_GAP
+    else:
+        measure = tiles.MERGED_ABSOLUTE if layout.is_sparse else tiles.ABSOLUTE_GAP
+    return Formula(measure, tiles.EXP2, -kernel.gamma / math.log(2))
+
+
 @dataclass(frozen=True)
 class Encoding:
     kernel: Kernel
@@ -56,29 +64,18 @@ class Encoding:
         if not kernel.is_radial:
             link = {"linear": tiles.IDENTITY, "poly": tiles.POWER, "sigmoid": tiles.TANH}[str(kernel.function)]
             return cls(kernel, layout, dtype, Formula(measure, link, kernel.gamma, 0.0, kernel.coef0, kernel.degree))
-        measure = tiles.SPARSE_OVERLAP if kernel.function == "laplacian" else measure
-        by_norms = cls(kernel, layout, dtype, Formula(measure, tiles.EXP2, 2 * kernel.gamma / math.log(2), -0.5))
         gains = prefers_products or (dtype is np.float32 and layout.features > _FLOAT32_GAPS_UP_TO)
-        return by_norms if layout.is_sparse or (kernel.function == "rbf" and gains) else by_norms._by_gaps()
+        if not (layout.is_sparse or (kernel.function == "rbf" and gains)):
+            return cls(kernel, layout, dtype, _by_gaps(kernel, layout))
+        measure = tiles.SPARSE_OVERLAP if kernel.function == "laplacian" else measure
+        return cls(kernel, layout, dtype, Formula(measure, tiles.EXP2, 2 * kernel.gamma / math.log(2), -0.5))
 
     def for_norms(self, norms: NDArray) -> "Encoding":
         """Where norms would cancel too many digits, distances are summed gap by gap. Sparse float32 just gives up."""
         may_cancel = self.formula.norm_weight and not (self.layout.is_sparse and self.dtype is np.float32)
-        return (
-            self._by_gaps()
-            if may_cancel and self.kernel.gamma * float(norms.max()) > _LARGEST_SAFE_EXPONENT[self.dtype]
-            else self
-        )
-
-    def _by_gaps(self) -> "Encoding":
-        gaps = (
-            (tiles.MERGED_ABSOLUTE, tiles.MERGED_SQUARED)
-            if self.layout.is_sparse
-            else (tiles.ABSOLUTE_GAP, tiles.SQUARED_GAP)
-        )
-        return replace(
-            self, formula=Formula(gaps[self.kernel.function == "rbf"], tiles.EXP2, -self.kernel.gamma / math.log(2))
-        )
+        if may_cancel and self.kernel.gamma * float(norms.max()) > _LARGEST_SAFE_EXPONENT[self.dtype]:
+            return replace(self, formula=_by_gaps(self.kernel, self.layout))
+        return self
 
     @property
     def _is_raw(self) -> bool:
@@ -111,7 +108,7 @@ class Encoding:
                 if self.formula.measure == tiles.SQUARED_GAP:
                     reach = np.sqrt(reach)
                 error = 2 + growth * (0.5 + 2 * reach) if self.formula.norm_weight else 2 + growth / 2 + reach
-                return Rounding(unit * error, np.ones_like(norms))
+                return Rounding(unit * error, np.ones(norms.size))
             inner = norms if kernel.function == "linear" else kernel.gamma * norms + abs(kernel.coef0)
             power = kernel.degree if kernel.function == "poly" else 1
             size = (inner + (kernel.function == "sigmoid")) ** (power / 2)
@@ -122,6 +119,8 @@ class Encoding:
 
     def accepts(self, norms: NDArray, rows: Indices) -> bool:
         """Whether float32 can hold these rows' kernel values to a few digits. If float64 cannot, this raises."""
+        if self.dtype is np.float64 and self.kernel.is_radial:
+            return True
         of_row, of_col = self.rounding(norms)
         if self.dtype is np.float64:
             if not of_col[rows].max() < _LARGEST_SIZE:

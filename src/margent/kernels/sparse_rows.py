@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from margent.runtime.compile import compiled, read_only
 
+_SEARCHES_IN_STEP = 256
+
 
 class Entries(NamedTuple):
     """The arrays of a CSR matrix."""
@@ -51,13 +53,18 @@ def used_columns(X: sp.csr_array) -> NDArray[np.intp]:
 
 @compiled
 def _find(columns: NDArray, indices: NDArray, places: NDArray) -> None:
-    for k in range(indices.size):
-        first, count = np.uint64(0), np.uint64(columns.size)
-        while count > 1:  # without a branch, which would mispredict
-            half = count >> np.uint64(1)
-            first += half * np.uint64(columns[first + half] <= indices[k])
+    """Binary searches, a block at a time and in step, since one after another they would mispredict every branch."""
+    for start in range(0, indices.size, _SEARCHES_IN_STEP):
+        wanted, found = indices[start : start + _SEARCHES_IN_STEP], places[start : start + _SEARCHES_IN_STEP]
+        count = columns.size
+        while count > 1:
+            half = count // 2
+            for k in range(wanted.size):
+                found[k] += half & ((columns[np.uint64(found[k] + half)] - wanted[k] - 1) >> 63)
             count -= half
-        places[k] = 2 * np.intp(first) + (columns[first] <= indices[k]) + (columns[first] < indices[k])
+        for k in range(wanted.size):
+            nearest = columns[np.uint64(found[k])]
+            found[k] = 2 * found[k] + (nearest <= wanted[k]) + (nearest < wanted[k])
 
 
 def places_among(columns: NDArray[np.intp], indices: NDArray) -> NDArray[np.int64]:

@@ -165,6 +165,9 @@ class Tiles:
             return sweep(self.formula, self.left, self.right, job, self.scratch, sums, tickets, limit)
 
         operations = job.rows.size * (job.cols.size / (job.col_starts.size - 1) + 8) * self._cost
+        if operations < _OPERATIONS_PER_THREAD:
+            work()
+            return
         with offered(work, self.threads, int(operations / _OPERATIONS_PER_THREAD)):
             try:
                 while not work(int(_OPERATIONS_PER_CALL / self._cost) + 1):

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.machines.schemes import Scheme, Tasks
+from margent.runtime.compile import compiled
 from margent.solver.linear.problem import HINGE, TUBE, Loss
-from margent.solver.problem import NO_MARGIN, SOLVED, Batch, new_variables
+from margent.solver.problem import NO_MARGIN, SOLVED, VARIABLE, Batch, new_variables
 
 EXACT_UP_TO = 500  # distinct rows; so few are solved as far as float64 allows
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -52,7 +53,7 @@ class Formulation(ABC):
 
 def target_scale(targets: Floats) -> float:
     """`tol` is absolute, unless the targets are so small that it means nothing or so large that it is out of reach."""
-    spread = float(np.ptp(targets))
+    spread = float(targets.max() - targets.min())
     return min(spread, max(1.0, 1e-8 * spread)) or 1.0
 
 
@@ -78,17 +79,34 @@ def _rescaled(guess: Floats, bounds: Floats, sizes: Indices) -> Floats:
 
 def _filled(bounds: Floats, total: float, guess: Floats | None) -> Floats:
     """Values within the bounds that sum to `total`: the guess in proportion, topped up from a fair draw of rows."""
-    values = np.zeros(bounds.size)
+    if total >= bounds.sum() * (1 - 1e-14):
+        return bounds
+    values, draw = np.zeros(bounds.size), np.arange(bounds.size) * _GOLDEN_RATIO
+    draw -= np.floor(draw)
     if guess is not None and guess.max() > 0:
         values = np.minimum(np.maximum(guess, 0) * (total / np.maximum(guess, 0).sum()), bounds)
         values = np.where(values > bounds * (1 - 1e-12), bounds, values)
-    if total >= bounds.sum() * (1 - 1e-14):
-        return bounds
-    order = (np.arange(bounds.size) * _GOLDEN_RATIO % 1 - ((values > 0) & (values < bounds))).argsort()
-    room = (bounds - values)[order]
-    added = np.clip(total - values.sum() - (room.cumsum() - room), 0, room)
-    values[order] = np.where(added == room, bounds[order], values[order] + added)
+        draw -= (values > 0) & (values < bounds)
+        total -= values.sum()
+    _top_up(values, bounds, draw.argsort(), float(total))
     return values
+
+
+@compiled
+def _top_up(values: NDArray, bounds: NDArray, order: NDArray, missing: float) -> None:
+    added = 0.0
+    for k in order:
+        room = bounds[k] - values[k]
+        if missing - added < room:
+            values[k] += max(missing - added, 0.0)
+            return
+        values[k], added = bounds[k], added + room
+
+
+def _middles(batch: Batch) -> Floats:
+    """Halfway between the two groups' levels."""
+    levels = batch.problems["level"]
+    return (levels[:, 0] + levels[:, 1]) / 2
 
 
 def _objectives(batch: Batch, scale: ArrayLike = 1.0) -> tuple[Floats, Floats]:
@@ -186,7 +204,7 @@ class NuMargin(Margin):
         duals += units * np.add.reduceat(abs(beta), problems["start"])
         # With no margin w is zero, and all that is left is to name the heavier class.
         heavier = np.sign(np.add.reduceat(tasks.targets * tasks.weights, problems["start"]))
-        intercepts = np.where(is_flat, heavier, problems["level"].mean(axis=1) * units)
+        intercepts = np.where(is_flat, heavier, _middles(batch) * units)
         return Solution(beta * units.repeat(tasks.sizes), intercepts, units, duals, gaps)
 
     def _units(self, batch: Batch) -> Floats:
@@ -210,12 +228,16 @@ class _Regression(Formulation):
 
     def _variables(self, tasks: Tasks, epsilon: float) -> NDArray:
         values, bounds = tasks.targets - self._offset(tasks), self.C * tasks.weights
-        boxes = np.append(np.zeros(bounds.size), -bounds), np.append(bounds, np.zeros(bounds.size))
-        return new_variables(np.tile(tasks.rows, 2), np.append(values - epsilon, values + epsilon), *boxes)
+        variables = np.zeros((2, values.size), VARIABLE)
+        up, down = variables
+        variables["row"] = tasks.rows
+        up["target"], up["hi"] = values - epsilon, bounds
+        down["target"], down["lo"] = values + epsilon, -bounds
+        return variables.ravel()
 
     @staticmethod
     def _offset(tasks: Tasks) -> float:
-        return tasks.targets[abs(tasks.targets - tasks.targets.mean()).argmin()]
+        return tasks.targets[abs(tasks.targets - tasks.targets.sum() / tasks.targets.size).argmin()]
 
     def scales(self, tasks: Tasks, batch: Batch) -> Floats:
         return np.array([target_scale(tasks.targets)])
@@ -258,11 +280,11 @@ class NuTube(_Regression):
         variables, bounds = self._variables(tasks, 0.0), self.C * tasks.weights
         total = self.nu / 2 * bounds.sum()
         up, down = (_filled(bounds, total, None if guess is None else sign * guess) for sign in (1, -1))
-        variables["beta"], variables["group"][bounds.size :] = np.append(up, -down), 1
+        variables["beta"], variables["group"][bounds.size :] = np.concatenate((up, -down)), 1
         return Batch.of(variables, 2 * tasks.sizes, target_scale(tasks.targets))
 
     def read(self, tasks: Tasks, batch: Batch) -> Solution:
-        return self._solution(tasks, batch, batch.problems["level"].mean(axis=1))
+        return self._solution(tasks, batch, _middles(batch))
 
     def is_slack(self, tasks: Tasks, coefs: Floats) -> bool:
         """Whether the coefficients use less than nu allows, which they do only once the tube has closed."""

@@ -101,7 +101,7 @@ def variance(X: Matrix, weights: Floats, threads: int) -> float:
     else:
         parts = _moments(X, weights, threads)
     mean = parts[0][1] + sum(size * (own - parts[0][1]) for size, own, _ in parts) / count
-    return float(sum(squares + size * (own - mean) ** 2 for size, own, squares in parts) / count)
+    return float(sum(squares + size * (own - mean) * (own - mean) for size, own, squares in parts) / count)
 
 
 def _moments(X: Floats, weights: Floats, threads: int = 1) -> list[tuple[float, float, float]]:
@@ -109,12 +109,12 @@ def _moments(X: Floats, weights: Floats, threads: int = 1) -> list[tuple[float, 
     rows = weights.nonzero()[0]
 
     def moments(span: slice) -> tuple[float, float, float]:
-        part, own = X[rows[span]], weights[rows[span]]
-        origin = part[0, 0]
+        part, own = X.take(rows[span], axis=0), weights[rows[span]]
+        origin = float(part[0, 0])
         part -= origin
-        size = own.sum() * X.shape[1]
-        mean = (np.einsum("ij->i", part) * own).sum() / size
+        size = float(own.sum()) * X.shape[1]
+        mean = float(np.einsum("ij,i->", part, own)) / size
         part -= mean
-        return size, origin + mean, (np.einsum("ij,ij->i", part, part) * own).sum()
+        return size, origin + mean, float((np.einsum("ij,ij->i", part, part) * own).sum())
 
     return each(moments, row_ranges(rows.size, X.shape[1]), threads)

@@ -30,7 +30,7 @@ class Scheme:
 
     def __init__(self, samples: Samples, segments: list[Indices], machine_segments: list[tuple[int, ...]]) -> None:
         self.samples, self.segments, self._machine_segments = samples, segments, machine_segments
-        self.sizes = np.array([segment.size for segment in segments])[machine_segments].sum(axis=1)
+        self.sizes = np.array([sum([segments[part].size for part in parts]) for parts in machine_segments])
 
     def tasks(self, machines: range) -> Tasks:
         rows = np.concatenate([self.segments[part] for number in machines for part in self._machine_segments[number]])

@@ -4,6 +4,7 @@ A vector spans a whole number of registers. Offsets are flat positions in a C-co
 *not* bounds-checked: buffers come from `aligned`, padded to whole vectors.
 """
 
+import ctypes
 import functools
 import operator
 from collections.abc import Callable
@@ -41,7 +42,7 @@ def lane_count(dtype: DTypeLike, registers: int) -> int:
 def aligned(size: int, dtype: DTypeLike) -> NDArray:
     """An uninitialised buffer that starts on a cache line: split loads cost the tiles dearly."""
     raw = np.empty(size + _CACHE_LINE, dtype)
-    start = -raw.ctypes.data % _CACHE_LINE // raw.itemsize
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE // raw.itemsize
     return raw[start : start + size]
 
 

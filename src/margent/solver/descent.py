@@ -62,10 +62,8 @@ class Descent:
                     return
                 continue
             status = advance(work, source, gram.diagonal, *batch, effort)
-        if self.can_pivot:
-            for number in np.flatnonzero(
-                (problems["status"] == STALLED) & (sizes <= min(largest_to_pivot, self.largest_set))
-            ).tolist():
+        for number in (problems["status"] == STALLED).nonzero()[0].tolist():
+            if self.can_pivot and sizes[number] <= min(largest_to_pivot, self.largest_set):
                 self.pivot(batch.variables_of(number), problems[number], goal)
 
     def pivot(self, variables: NDArray, problem: np.void, goal: float) -> None:

@@ -113,16 +113,13 @@ class Solver:
     def _account(self, batch: Batch, before: Floats, gram: Gram) -> None:
         """Bring gradients that held for the coefficients `before` up to date."""
         variables, change = batch.variables, batch.variables["beta"] - before
-        heads = np.append(True, batch.problems["inherits"][1:] == 0)
-        if gram.cost < _DEAR or heads.all():
+        if gram.cost < _DEAR or not batch.problems["inherits"][1:].any():
             variables["gradient"] -= hessian_times(gram, batch, np.arange(variables.size), change.nonzero()[0], change)
         else:  # problems on the same rows share one pass
-            firsts = batch.problems[heads]
+            firsts = batch.problems[np.append(True, batch.problems["inherits"][1:] == 0)]
             for first, stop in zip(firsts, [*firsts["start"][1:], variables.size], strict=True):
-                own, rows = (
-                    slice(first["start"], stop),
-                    variables["row"][first["start"] : first["stop"]].astype(np.intp),
-                )
+                own = slice(first["start"], stop)
+                rows = variables["row"][first["start"] : first["stop"]].astype(np.intp)
                 changes = change[own].reshape(-1, rows.size)
                 moved = changes.any(axis=0).nonzero()[0]
                 product = gram.product(rows, rows[moved], changes[:, moved].T).T.ravel()
@@ -172,11 +169,11 @@ class Solver:
         whole_up_to = min(_WHOLE_UP_TO * max(1, descent.gram.cost / _DEAR), descent.entries / _FEWEST_STORED_ROWS)
         status[(status == RUNNING) & (sizes > max(whole_up_to, 512))] = OUT_OF_ROOM
         descent.improve(batch, goal, use_team, _PIVOT_FIRST_UP_TO, whole_segments)
-        is_unfinished = (status == OUT_OF_ROOM) | (status == STALLED) & (
-            sizes > min(_PIVOT_FIRST_UP_TO, descent.largest_set)
-        ) & descent.can_pivot
-        for number in np.flatnonzero(is_unfinished).tolist():
+        for number in (status != SOLVED).nonzero()[0].tolist():
             variables, problem = batch.variables_of(number), problems[number]
+            was_too_large_to_pivot = sizes[number] > min(_PIVOT_FIRST_UP_TO, descent.largest_set)
+            if not (problem["status"] == OUT_OF_ROOM or was_too_large_to_pivot):
+                continue
 
             def report_violation(violation: float, number: int = number) -> None:
                 done = 1 - math.log(max(violation / problems["tol"][number], 1)) / math.log(4 / _DEFAULT_TOL)

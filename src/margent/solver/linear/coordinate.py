@@ -115,7 +115,7 @@ def _visit(run: _Run, order: NDArray, intercept_feature: float) -> float:
     """Optimise the rows in `order` one by one, and return the largest violation that was met."""
     points, features, worst = run.points, run.points.dense.shape[1], 0.0
     for i in order:
-        row = run.rows[i]
+        row = int(run.rows[i])
         start, stop = (0, features) if features else (points.indptr[row], points.indptr[row + 1])
         values, indices = points.dense[row] if features else points.values[start:stop], points.indices[start:stop]
         _score(run, row, values, indices)

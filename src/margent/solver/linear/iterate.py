@@ -94,7 +94,7 @@ def _accept_trial(it: Iterate) -> int:
             has_changed |= change != 0
         it.listed[count] = it.rows[row]  # overwritten unless it has changed: a branch here would mispredict
         count += np.uint64(has_changed)
-    return np.intp(count)
+    return int(np.intp(count))
 
 
 @compiled
