@@ -124,7 +124,8 @@ def _check_kernel(name, model, X, y, weights, is_used):
         else top - bottom <= 1.01 * model.tol * scale + noise
     )
     if name in ("SVC", "squared") and len(y) <= 100 and 1e-3 < model.C * K.max() * weights.max() < 1e4:
-        best = solve_qp(K + np.diag(ridge), target, lo, hi, [(1, 0)])[1]
+        unit = max(model.C, 1.0)  # the reference wants a box of about 1
+        best = unit * solve_qp(unit * (K + np.diag(ridge)), target, lo / unit, hi / unit, [(1, 0)])[1]
         assert -1e-6 <= (model.certificate_.dual - best) / (abs(best) + 1e-2) <= 1e-3  # the reference can stop short
     assert np.isfinite(b)
 

@@ -1,11 +1,14 @@
 """The nu machines, regression and novelty detection, against a QP solver and scikit-learn."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import DEFINITE_KERNELS, blobs, kernel_matrix, kernel_of, solve_qp
+from sklearn.exceptions import ConvergenceWarning
 
 import margent
 from margent import SVC, SVDD, SVR, NuSVC, NuSVR, OneClassSVM
@@ -193,3 +196,30 @@ def test_beyond_float64_the_warning_says_so():
     X, y = blobs(3000, features=4)
     with pytest.warns(sklearn.exceptions.ConvergenceWarning, match="float64"):
         assert not SVC(kernel="poly", C=1e16).fit(X, y).certificate_.converged
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs extended precision")
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize("C", [1e6, 1e8, 1e9, 1e10, 1e12])
+def test_convergence_is_claimed_only_where_float64_can_tell(kernel, C):
+    X, y = blobs(1600, features=4)
+    X, y = X[y.argsort()] * [1, 30, 0.01, 5], np.sort(y)  # sorted classes make the running sums large
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        model = SVC(kernel=kernel, C=C, degree=2, gamma=0.01).fit(X, y)
+    rows, signs, beta = X.astype(np.longdouble), 2 * y - 1, np.zeros(y.size, np.longdouble)
+    beta[model.support_] = model.dual_coef_[0]
+    gradient = signs - (rows @ rows.T if kernel == "linear" else (0.01 * (rows @ rows.T)) ** 2) @ beta
+    violation = gradient[beta < np.maximum(signs * C, 0)].max() - gradient[beta > np.minimum(signs * C, 0)].min()
+    assert bool(caught) != model.certificate_.converged
+    assert model.certificate_.converged or (C > 1e6 and "float64" in str(caught[0].message))
+    assert violation <= 2 * model.tol or not model.certificate_.converged
+
+
+@pytest.mark.filterwarnings("ignore:.*float64")
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_a_linear_kernels_normal_survives_a_huge_C(container):
+    X, y = blobs(4000, features=5)
+    X, y = 30 * X[y.argsort()], np.sort(y)
+    huge, large = (SVC(kernel="linear", C=C).fit(container(X), y) for C in (1e8, 1e2))
+    assert_allclose(huge.decision_function(X), large.decision_function(X), atol=0.02)

@@ -60,7 +60,8 @@ def test_column_offsets(kernel, rows, container):
     shifted = container(X + np.array([1.7e9, 0, -4096]))
     plain, moved = (SVC(kernel=kernel, gamma=0.5).fit(data, y) for data in (container(X), shifted))
     assert_array_equal(dense(plain.dual_coef_), dense(moved.dual_coef_))
-    assert_allclose(moved.decision_function(shifted), plain.decision_function(X), atol=1e-6)
+    rounding = 4 * np.spacing(abs(moved.intercept_[0])) + 1e-6 * (kernel != "linear")  # a score is w.x less as much
+    assert_allclose(moved.decision_function(shifted), plain.decision_function(X), atol=rounding)
 
 
 @pytest.mark.parametrize("rows", [50, 1500])

@@ -136,3 +136,30 @@ def test_limits_and_warm_starts(options):
     cold = model.n_iter_, model.certificate_.primal
     assert model.fit(X, y).n_iter_ <= cold[0]
     assert model.certificate_.primal == pytest.approx(cold[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize(("rows", "features", "C"), [(30, 20, 1e5), (8, 20, 1e6), (700, 70, 1e6), (40, 200, 1e4)])
+def test_a_huge_C_on_large_separable_columns_gives_the_hard_margin(loss, rows, features, C):
+    X = 1000 * np.random.default_rng(rows).normal(size=(rows, features))
+    y = X[:, 0] > 0
+    model, widest = LinearSVC(loss=loss, C=C).fit(X, y), SVC(kernel="linear", C=np.inf).fit(X, y)
+    assert_allclose(model.coef_, widest.coef_, atol=2e-3 * abs(widest.coef_).max())
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(("rows", "features", "classes"), [(60, 20, 3), (5000, 10, 2), (300, 250, 2)])
+def test_past_a_hard_margin_larger_columns_change_nothing(options, rows, features, classes):
+    X = np.random.default_rng(3).normal(size=(rows, features))
+    y = X[:, :classes].argmax(axis=1)
+    large, huge = (size * LinearSVC(**options).fit(size * X, y).coef_ for size in (1e5, 1e7))
+    assert_allclose(huge, large, atol=5e-3 * abs(large).max())
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize(("rows", "features", "size"), [(8, 20, 1e-5), (30, 45, 1), (30, 70, 1e-5)])
+def test_a_huge_C_on_few_rows_gives_the_shortest_interpolant(loss, rows, features, size):
+    rng = np.random.default_rng(0)
+    X, y = 1000 * rng.normal(size=(rows, features)), size * rng.normal(size=rows)
+    shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
+    assert_allclose(LinearSVR(loss=loss, C=1e5).fit(X, y).coef_, shortest, atol=1e-3 * abs(shortest).max())

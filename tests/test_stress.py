@@ -15,7 +15,7 @@ def test_random_problems(first):
     assert outcomes["solved"] >= 12
 
 
-@pytest.mark.parametrize("seed", [251, 271, 318, 835, 875, 1168, 1625, 1802, 3225, 3579, 3841])
+@pytest.mark.parametrize("seed", [251, 271, 318, 835, 875, 1168, 1625, 1802, 3090, 3225, 3579, 3819, 3841, 4178])
 def test_problems_that_are_hard_to_certify(seed):
     assert check(seed) == "solved"
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Layout, Matrix
 from margent.kernels.tiles import Points
-from margent.runtime.compile import compiled, internal
+from margent.runtime.compile import compiled, inlined, internal
 from margent.runtime.fortran import LOWER_BY_ROWS, NOT_TRANSPOSED, dsyrk
 from margent.runtime.threads import each
 from margent.simd.functions import fma
@@ -99,6 +99,29 @@ def add_outer_products(points: Points, rows: NDArray, weights: NDArray, buffer: 
             if count == len(buffer) or (count and k == rows.size - 1):
                 dsyrk((LOWER_BY_ROWS, NOT_TRANSPOSED, size, count, sign, buffer, size, 1.0, out, size))
                 count = 0
+
+
+@compiled
+def _add_rows_exactly(points: Points, rows: NDArray, coefs: NDArray, sums: NDArray, errors: NDArray) -> None:
+    """sums + errors += coefs @ X[rows], with no rounding but that of each product."""
+    for k in range(rows.size):
+        row, coef = rows[k], coefs[k]
+        if points.indptr.size:
+            for at in range(np.uint64(points.indptr[row]), np.uint64(points.indptr[row + 1])):
+                _add_product(coef, points.values[at], np.uint64(points.indices[at]), sums, errors)
+        else:
+            values = points.dense[row]
+            for f in range(np.uint64(values.size)):
+                _add_product(coef, values[f], f, sums, errors)
+
+
+@inlined
+def _add_product(coef: float, value: float, f: int | np.uint64, sums: NDArray, errors: NDArray) -> None:
+    """Knuth's two-sum."""
+    old, product = sums[f], coef * value
+    sums[f] = new = old + product
+    added = new - old
+    errors[f] += (old - (new - added)) + (product - added)
 
 
 @dataclass(frozen=True)
@@ -187,8 +210,10 @@ class Design:
         return self.scores(rows, np.append(normal, 0.0)[None]).ravel()
 
     def combine(self, rows: Indices, coefs: Floats) -> Floats:
-        """coefs @ X[rows]."""
-        return self.pull(rows, coefs[:, None])[0, :-1]
+        """coefs @ X[rows]. At a large C its terms all but cancel, so their rounding must not pile up."""
+        sums, errors = np.zeros((2, self.features))
+        _add_rows_exactly(self.points, rows, np.ascontiguousarray(coefs), sums, errors)
+        return sums + errors
 
     def is_worth_sharing(self, rows: Indices) -> bool:
         """Whether a pass over the rows is split among threads."""

@@ -107,6 +107,7 @@ def sweep(
             for output in range(outputs):
                 job.sums[first + lane, output] = sums[output * width + lane]
         entries += width * (last_col - job.col_starts[part])
+        scratch.entries[0] += rows.size * (last_col - job.col_starts[part])
         fetch_add(tickets, _ROWS_DONE, rows.size)
     return False
 

@@ -59,6 +59,7 @@ class Scratch(NamedTuple):
     panel: NDArray  # the norms, then a row for each feature
     values: NDArray  # CHUNK rows, as wide as the panel
     panel_row: NDArray[np.int32]  # of each sparse feature; 0 is a row of zeros
+    entries: NDArray[np.int64]  # how many this thread has computed: a measure of work that no clock disturbs
 
     @classmethod
     def for_panels(cls, points: Points, features: int) -> "Scratch":
@@ -70,7 +71,7 @@ class Scratch(NamedTuple):
         else:
             panel_row = np.arange(1, 1 + features * is_sparse, dtype=np.int32)
         buffer = aligned(width * (CHUNK + features + width), dtype)
-        return cls(buffer[CHUNK * width :], buffer[: CHUNK * width], panel_row)
+        return cls(buffer[CHUNK * width :], buffer[: CHUNK * width], panel_row, np.zeros(1, np.int64))
 
 
 _products = tile_of_sums(lambda x, z, total: x.fma(z, total))

@@ -50,6 +50,10 @@ class Formulation(ABC):
         """The loss and C with which the linear solvers find the same machine, if they can."""
         return None
 
+    def better_conditioned(self, tasks: Tasks, coefs: Floats) -> "Formulation | None":
+        """Another formulation that has the same solution, if that is near these coefficients, and keeps more digits."""
+        return None
+
 
 def target_scale(targets: Floats) -> float:
     """`tol` is absolute, unless the targets are so small that it means nothing or so large that it is out of reach."""
@@ -286,9 +290,10 @@ class NuTube(_Regression):
     def read(self, tasks: Tasks, batch: Batch) -> Solution:
         return self._solution(tasks, batch, _middles(batch))
 
-    def is_slack(self, tasks: Tasks, coefs: Floats) -> bool:
-        """Whether the coefficients use less than nu allows, which they do only once the tube has closed."""
-        return bool(abs(coefs).sum() < (1 - 1e-9) * self.nu * self.C * tasks.weights.sum())
+    def better_conditioned(self, tasks: Tasks, coefs: Floats) -> Formulation | None:
+        """Once the tube has closed, the surplus of nu sits in pairs that cancel, and take the coefficients' digits."""
+        is_closed = abs(coefs).sum() < (1 - 1e-9) * self.nu * self.C * tasks.weights.sum()
+        return EpsilonTube(self.C, 0.0) if is_closed else None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from margent.machines.formulations import NuMargin, Solution, margin_variables
 from margent.machines.grams import gram_of
 from margent.machines.held_out import calibrate
 from margent.machines.model import Model
-from margent.machines.samples import Samples, variance
 from margent.machines.schemes import Classification, Tasks
 from margent.machines.training import Fit, Trainer, Wave
 from margent.runtime.blas import single_threaded_blas
@@ -128,7 +127,7 @@ def train_hard_margin(trainer: Trainer, scheme: Classification, previous: Model 
         if features > _COORDINATES_FIRST_UP_TO:
             try:
                 fit = trainer.train(scheme, previous)
-                if features > _COORDINATES_UP_TO or _is_clear_of_rounding(fit, samples, trainer):
+                if features > _COORDINATES_UP_TO or OUT_OF_PRECISION not in fit.statuses:
                     return fit
             except _HullsMeet:
                 if features > _COORDINATES_UP_TO:
@@ -141,13 +140,6 @@ def train_hard_margin(trainer: Trainer, scheme: Classification, previous: Model 
         pair = classes[min(first)], classes[min(second)] if len(second) == 1 else "rest"
         is_below_resolution = kernel.is_radial and kernel.gamma > 0 and proof.distance is not None
         raise NotSeparableError(pair, proof.rows, abs(proof.beta), proof.distance or 0.0, is_below_resolution) from None
-
-
-def _is_clear_of_rounding(fit: Fit, samples: Samples, trainer: Trainer) -> bool:
-    """Whether a linear kernel's values could resolve the margin. The coefficients sum to twice the dual."""
-    kernel_size = samples.X.shape[1] * variance(samples.X, samples.weights, trainer.control.threads)
-    rounding = np.finfo(float).eps * kernel_size * 2 * max(own.dual for own in fit.certificate.machines)
-    return OUT_OF_PRECISION not in fit.statuses and bool(rounding < 0.01 * trainer.tol)
 
 
 def _refuse_equal_rows(scheme: Classification, threads: int) -> None:

@@ -10,13 +10,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from margent.kernels.callable_gram import WHOLE_CALLABLE_UP_TO, length, take
+from margent.kernels.design import Design
 from margent.kernels.device import Device
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.expansion import Expansion
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.kernel import Kernel
-from margent.kernels.layout import Layout
+from margent.kernels.layout import Layout, Matrix
 from margent.kernels.normals import linear_scores
+from margent.kernels.sparse_rows import used_columns, with_columns
 from margent.kernels.sweep import Weights
 from margent.machines.samples import Coefficients, Samples
 
@@ -24,6 +26,7 @@ from margent.machines.samples import Coefficients, Samples
 Rule = Callable[[Floats, Floats, Floats], Indices]
 
 _VALUES_PER_CHUNK = 2**22
+_PLAIN_SUM_UP_TO = 1e8  # rounding then moves a score by 1e-8
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,8 @@ class Model:
         is_whole = callable(kernel.function) and place.size <= WHOLE_CALLABLE_UP_TO
         all_rows = take(samples.X, np.arange(place.size)) if is_whole else None
         if kernel.function == "linear" and layout is not None:
-            matrix = sp.csr_array((coefs.values, (coefs.machines, coefs.rows)), shape=(intercepts.size, support.size))
             if normals is None:
-                normals = matrix @ layout.centred(vectors)
+                normals = _normals(layout.centred(vectors), coefs, intercepts.size)
             elif sp.issparse(vectors):
                 normals = sp.csr_array(normals)
             if layout.centre_columns.size:
@@ -131,6 +133,23 @@ class Model:
         matrix = sp.csr_array((values, (rows, machines)), shape=(length(vectors), self.intercepts.size))
         weights = Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data)
         return Expansion(self.kernel, vectors, weights, self.intercepts.size, self.device)
+
+
+def _normals(vectors: Matrix, coefs: Coefficients, machines: int) -> Any:
+    """Each machine's w. Where its terms are so large that a plain sum would lose it, they are summed with care."""
+    matrix = sp.csr_array((coefs.values, (coefs.machines, coefs.rows)), shape=(machines, vectors.shape[0]))
+    largest = abs(vectors.data if sp.issparse(vectors) else vectors).max(initial=0)
+    if abs(coefs.values).sum() / machines * largest * largest < _PLAIN_SUM_UP_TO:
+        return matrix @ vectors
+    columns = used_columns(vectors) if sp.issparse(vectors) else None
+    design = Design.as_it_is(vectors if columns is None else with_columns(vectors, columns), 1)
+    spans = map(slice, matrix.indptr[:-1], matrix.indptr[1:])
+    rows = matrix.indices.astype(np.intp)
+    normals = (design.combine(rows[span], matrix.data[span]) for span in spans)
+    if columns is None:
+        return np.array(list(normals))
+    narrow = sp.vstack([sp.csr_array(normal[None]) for normal in normals], format="csr")
+    return sp.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), shape=(machines, vectors.shape[1]))
 
 
 def _joined(parts: list[NDArray]) -> NDArray:

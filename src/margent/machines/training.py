@@ -1,7 +1,7 @@
 """Train every machine of a scheme, within the memory budget and on all threads."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
 from margent.machines.certificate import Certificate
-from margent.machines.formulations import EXACT_UP_TO, EpsilonTube, Formulation, Margin, NuTube, SoftMargin, Solution
+from margent.machines.formulations import EXACT_UP_TO, Formulation, Margin, SoftMargin, Solution
 from margent.machines.grams import device_for, gram_of, require_feature_space
 from margent.machines.held_out import calibrate
 from margent.machines.linear import linear_duals
@@ -76,6 +76,17 @@ class Wave(NamedTuple):
         return cls(*coefs, solution.intercepts, solution.units, measures, steps, statuses, sigmoids)
 
 
+class _Job(NamedTuple):
+    """A wave that is still to be solved."""
+
+    solver: Solver
+    gram: Gram
+    tasks: Tasks
+    first_machine: int
+    use_team: bool
+    report: Callable[[float], None]
+
+
 @dataclass(frozen=True)
 class Trainer:
     kernel: Kernel
@@ -125,51 +136,33 @@ class Trainer:
                     shares[machines] = max(shares[machines], share * len(machines))
                     control.on_progress(sum(shares.values()) / count)
 
-            tasks, steps = scheme.tasks(machines), None
+            tasks, steps = scheme.tasks(machines), np.zeros(len(machines), np.intp)
             guess = None if guesses is None else np.ravel(guesses[np.repeat(machines, tasks.sizes), tasks.rows])
             if is_routed and isinstance(gram, LinearGram):
                 guess, steps = linear_duals(gram.design, tasks, self.formulation, guess, self.tol, control)
             has_idle_threads = at_once < control.threads or machines in waves[-at_once:]
-            return self._solve(solver, gram, tasks, machines, guess, steps, has_idle_threads, report)
+            job = _Job(solver, gram, tasks, machines.start, has_idle_threads, report)
+            wave = self._solve(job, self.formulation, guess, steps)
+            report(1.0)
+            return wave
 
         return [(wave, layout) for wave in each(solve, waves, control.threads, at_once=at_once, cancel=control.cancel)]
 
-    def _solve(
-        self,
-        solver: Solver,
-        gram: Gram,
-        tasks: Tasks,
-        machines: range,
-        guess: Floats | None,
-        steps: Indices | None,
-        use_team: bool,
-        report: Callable[[float], None],
-    ) -> Wave:
-        formulation = self.formulation
-        batch = formulation.pose(tasks, gram, guess)
+    def _solve(self, job: _Job, formulation: Formulation, guess: Floats | None, steps: Indices) -> Wave:
+        solver, tasks, batch = job.solver, job.tasks, formulation.pose(job.tasks, job.gram, guess)
         problems = batch.problems
-        if steps is not None:
-            problems["steps"] = steps
-        scales = solver.solve(batch, lambda batch: formulation.scales(tasks, batch), self.tol, use_team, report)
+        problems["steps"] = steps
+        scales = solver.solve(batch, partial(formulation.scales, tasks), self.tol, job.use_team, job.report)
         solution, sigmoids = formulation.read(tasks, batch), np.empty((0, 2))
-        if isinstance(formulation, NuTube) and formulation.is_slack(tasks, solution.coefs) and not batch.was_stopped[0]:
-            # The surplus sits in pairs that cancel, and take the coefficients' digits with them. SVR has none.
-            closed = replace(self, formulation=EpsilonTube(formulation.C, 0.0))
-            wave = closed._solve(solver, gram, tasks, machines, solution.coefs, problems["steps"], use_team, report)
-            if formulation.is_slack(tasks, wave.coefs):
+        twin = formulation.better_conditioned(tasks, solution.coefs)
+        if twin is not None and not batch.was_stopped.any():
+            wave = self._solve(job, twin, solution.coefs, problems["steps"])
+            if formulation.better_conditioned(tasks, wave.coefs) == twin:
                 return wave
         if self.is_calibrated and isinstance(formulation, Margin):
-            sigmoids = calibrate(solver, tasks, solution, formulation.training_scores(tasks, batch), use_team)
-        report(1.0)
-        return Wave.of(
-            tasks,
-            machines.start,
-            solution,
-            problems["violation"] / scales,
-            problems["steps"],
-            problems["status"],
-            sigmoids,
-        )
+            sigmoids = calibrate(solver, tasks, solution, formulation.training_scores(tasks, batch), job.use_team)
+        outcomes = batch.proven_violations / scales, problems["steps"], problems["status"]
+        return Wave.of(tasks, job.first_machine, solution, *outcomes, sigmoids)
 
     def assemble(
         self, samples: Samples, layout: Layout | None, waves: list[Wave], normals: Floats | None = None

@@ -42,7 +42,7 @@ def lane_count(dtype: DTypeLike, registers: int) -> int:
 def aligned(size: int, dtype: DTypeLike) -> NDArray:
     """An uninitialised buffer that starts on a cache line: split loads cost the tiles dearly."""
     raw = np.empty(size + _CACHE_LINE, dtype)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE // raw.itemsize
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _CACHE_LINE // raw.itemsize
     return raw[start : start + size]
 
 

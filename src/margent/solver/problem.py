@@ -48,6 +48,8 @@ PROBLEM = np.dtype(
     align=True,
 )
 
+RESOLUTION = 5.0  # times the noise: a smaller violation cannot be told from none
+
 # What became of a problem or of a working set.
 RUNNING, SOLVED, STALLED, OUT_OF_STEPS, OUT_OF_TIME, OUT_OF_PRECISION, OUT_OF_ROOM, NEEDS_ROWS, NO_MARGIN = range(9)
 
@@ -107,6 +109,13 @@ class Batch(NamedTuple):
     def was_stopped(self) -> NDArray[np.bool_]:
         """For each problem, whether the caller's limits ended it."""
         return (self.problems["status"] == OUT_OF_STEPS) | (self.problems["status"] == OUT_OF_TIME)
+
+    @property
+    def proven_violations(self) -> NDArray[np.float64]:
+        """Where precision ran out, float64's own noise may hide more than was measured."""
+        problems = self.problems
+        hidden = np.where(problems["status"] == OUT_OF_PRECISION, RESOLUTION * problems["noise"], 0.0)
+        return np.maximum(problems["violation"], hidden)
 
     @property
     def starts(self) -> NDArray[np.intp]:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.runtime.compile import compiled
 from margent.solver.optimality import EVERYWHERE, find_extremes
-from margent.solver.problem import Batch
+from margent.solver.problem import RESOLUTION, Batch
 
 _SAFETY = 3.0  # on a root sum of squares of errors that are each at most their estimate
 _TYPICAL = 0.2  # an error, as a share of its estimate
@@ -65,6 +65,25 @@ def hessian_times(gram: Gram, batch: Batch, places: Indices, support: Indices, c
     sides = rows[places].astype(np.intp), rows[support].astype(np.intp)
     product = gram.products(*sides, coefs[support], places.searchsorted(starts), support.searchsorted(starts))
     return product + variables["ridge"][places] * coefs[places]
+
+
+def measure_noise(exact: Gram, batch: Batch) -> None:
+    """Estimate each problem's noise; and where that may matter, see what summing in another order changes.
+
+    The estimate leaves out that a long sum rounds at the size of its running total.
+    """
+    problems = batch.problems
+    estimate_noise(*batch, *exact.rounding)
+    may_matter = problems["noise"] * (problems["stop"] - problems["start"]) > problems["tol"] / RESOLUTION
+    for number in may_matter.nonzero()[0].tolist():
+        variables = batch.variables_of(number)
+        support = variables[variables["beta"] != 0]
+        free = support[(support["lo"] < support["beta"]) & (support["beta"] < support["hi"])]
+        probes = (free if free.size else variables)["row"][:_PROBES].astype(np.intp)
+        forward, backward = (
+            exact.product(probes, own["row"].astype(np.intp), own["beta"].copy()) for own in (support, support[::-1])
+        )
+        problems["noise"][number] = max(problems["noise"][number], abs(forward - backward).mean() / 2)
 
 
 def correct(exact: Gram, batch: Batch, places: Indices, support: Indices) -> Floats:

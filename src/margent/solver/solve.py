@@ -20,12 +20,13 @@ from margent.solver.optimality import EVERYWHERE, certify, count_useful
 from margent.solver.problem import (
     OUT_OF_PRECISION,
     OUT_OF_ROOM,
+    RESOLUTION,
     RUNNING,
     SOLVED,
     STALLED,
     Batch,
 )
-from margent.solver.recheck import add_doubt, correct, estimate_noise, hessian_times, recheck
+from margent.solver.recheck import add_doubt, correct, estimate_noise, hessian_times, measure_noise, recheck
 
 _GOAL = 0.9  # the share of `tol` that a pass aims for, which leaves room for its rounding
 _EXACT_VIOLATION = 1e-12  # at the default `tol`
@@ -81,7 +82,7 @@ class Solver:
             recheck(self._gram, batch)
         while True:
             self._reach_tol(batch, use_team, report)
-            floor, violation = 10 * problems["noise"], problems["violation"]
+            floor, violation = 2 * RESOLUTION * problems["noise"], problems["violation"]
             scale = np.maximum(scales(batch), 1e-200)
             wanted = tol * scale
             if self._exact:
@@ -90,8 +91,9 @@ class Solver:
                 is_loose = violation > np.maximum(wanted, floor)
             is_loose &= (problems["status"] == SOLVED) & (violation > 0) & (tol * (scale + violation) > floor)
             if not is_loose.any():
-                problems["status"][(problems["status"] == SOLVED) & (violation > wanted)] = OUT_OF_PRECISION
                 problems["status"][violation <= wanted] = SOLVED
+                is_unproven = np.maximum(violation, RESOLUTION * problems["noise"]) > wanted
+                problems["status"][is_unproven & (problems["status"] == SOLVED)] = OUT_OF_PRECISION
                 return np.maximum(scale, np.minimum(violation, 1) * (violation > wanted))
             # A scale that is smaller than the violation is not known yet, so it is approached in stages.
             tighter = np.maximum(np.maximum(_GOAL * wanted, floor), _STAGE * np.minimum(violation, problems["tol"]))
@@ -101,7 +103,7 @@ class Solver:
         """Optimise to a loose `tol` that rounding cannot spoil, given the gradient at a point near the start."""
         problems, descents = batch.problems, self._descents
         estimate_noise(*batch, *descents[0].gram.rounding)
-        descents = descents if (10 * problems["noise"] < problems["tol"]).all() else descents[-1:]
+        descents = descents if (2 * RESOLUTION * problems["noise"] < problems["tol"]).all() else descents[-1:]
         batch.variables["gradient"] = known_gradient
         self._account(batch, known_beta, descents[0].gram)
         for descent in descents:
@@ -150,7 +152,7 @@ class Solver:
                 is_pending = is_pending & (violation > problems["tol"]) & ~batch.was_stopped
                 is_improving = is_pending & is_improving & (status == SOLVED) & (violation < previous / 2)
                 previous = violation.copy()
-        estimate_noise(variables, problems, *self._gram.rounding)
+        measure_noise(self._gram, batch)
         status[is_pending] = OUT_OF_PRECISION
         status[violation <= problems["tol"]] = SOLVED
 

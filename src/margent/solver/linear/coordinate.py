@@ -1,7 +1,7 @@
 """Dual coordinate descent (Hsieh et al., 2008): quick on wide, well-scaled data, where a Hessian is too large.
 
-Several machines share a pass over the rows; on sparse rows, each has a vector lane. A free intercept is tied to its
-value after the last pass, which makes it one more feature.
+Several machines share a pass over the rows; on sparse or short rows, each has a vector lane. A free intercept is
+tied to its value after the last pass, which makes it one more feature.
 """
 
 import math
@@ -51,6 +51,7 @@ class _Run(NamedTuple):
     duals: Floats
     normals: Floats  # by machine and feature; or, if `is_in_lanes`, by feature and lane
     is_in_lanes: bool
+    every_feature: NDArray[np.int32]  # the indices of a dense row
     intercepts: Floats
     anchors: Floats  # what free intercepts are tied to; empty if they are penalised
     order: Indices
@@ -84,7 +85,7 @@ def _update_normals(run: _Run, values: NDArray, indices: NDArray) -> None:
         return
     for m in range(stride):
         normal, change = normals[m], run.changes[m]
-        if change and indices.size:
+        if change and run.points.indptr.size:
             for k in range(values.size):
                 normal[np.uint32(indices[k])] += change * values[k]
         elif change:
@@ -95,13 +96,15 @@ def _update_normals(run: _Run, values: NDArray, indices: NDArray) -> None:
 @inlined
 def _respond(run: _Run, i: int, band: float) -> float:
     """Optimise a row's dual variables, and return the largest move."""
-    loss, targets, duals, scores, changes = run.loss, run.targets[i], run.duals[i], run.scores, run.changes
+    loss, targets, duals, changes = run.loss, run.targets[i], run.duals[i], run.changes
     moved, slack, top, second = 0.0, np.inf, -np.inf, -np.inf
     if loss.kind == SIMPLEX:
-        respond_in_simplex(targets, scores, duals, band, changes)
+        for m in range(targets.size):
+            changes[m] = targets[m] - run.scores[m]
+        respond_in_simplex(targets, changes, duals, band, changes)
     for m in range(targets.size):
-        target, excess = targets[m], scores[m] - targets[m]
-        new = changes[m] if loss.kind == SIMPLEX else respond_in_box(loss, target, target, scores[m], duals[m], band)
+        excess = run.scores[m] - targets[m]
+        new = changes[m] if loss.kind == SIMPLEX else respond_in_box(loss, targets[m], -excess, duals[m], band)
         moved = max(moved, abs(new - duals[m]))
         changes[m], duals[m] = run.costs[i] * (new - duals[m]), new
         slack = min(slack, abs(abs(excess) - loss.epsilon))
@@ -117,7 +120,8 @@ def _visit(run: _Run, order: NDArray, intercept_feature: float) -> float:
     for i in order:
         row = int(run.rows[i])
         start, stop = (0, features) if features else (points.indptr[row], points.indptr[row + 1])
-        values, indices = points.dense[row] if features else points.values[start:stop], points.indices[start:stop]
+        values = points.dense[row] if features else points.values[start:stop]
+        indices = run.every_feature if features else points.indices[start:stop]
         _score(run, row, values, indices)
         band = run.costs[i] * (points.norms[row] + intercept_feature) + 1e-100
         moved = _respond(run, i, band)
@@ -174,7 +178,8 @@ def _advance(run: _Run, last_visit: int) -> bool:
 
 def _start(problem: LinearProblem, progress: Progress) -> _Run:
     design, machines, start = problem.design, problem.machines, problem.pull(progress.duals)
-    is_in_lanes, normals, stride = design.is_sparse and machines > 1, start[:, :-1].copy(), machines
+    is_in_lanes = machines > (1 if design.is_sparse else design.features // 4 + 2)
+    normals, stride = start[:, :-1].copy(), machines
     if is_in_lanes:
         stride += -machines % lane_count(float, 1)
         normals = aligned(design.features * stride, float).reshape(-1, stride)
@@ -190,7 +195,8 @@ def _start(problem: LinearProblem, progress: Progress) -> _Run:
     order, slack = problem.costs.nonzero()[0].copy(), np.zeros(problem.rows.size)
     states = np.array([(problem.tol, feature, order.size, 0, 0, 0, 0, 0, np.inf)], _STATE)
     given = problem.loss, design.points, problem.rows, problem.targets, problem.costs, progress.duals
-    return _Run(states, *given, normals, is_in_lanes, intercepts, anchors, order, slack, scores, changes)
+    layout = is_in_lanes, np.arange(design.points.dense.shape[1], dtype=np.int32)
+    return _Run(states, *given, normals, *layout, intercepts, anchors, order, slack, scores, changes)
 
 
 def coordinate_descent(problem: LinearProblem, progress: Progress, control: Control, most_passes: float) -> None:

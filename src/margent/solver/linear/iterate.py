@@ -34,7 +34,7 @@ class Iterate(NamedTuple):
     totals: Floats
 
     w: Floats
-    scores: Floats
+    residuals: Floats  # targets less scores; near zero, where it matters, they keep digits that scores would lose
     duals: Floats
     priors: Floats  # what the dual variables are tied to
     pull: Floats  # of the dual variables on w
@@ -52,10 +52,10 @@ class Iterate(NamedTuple):
         targets = problem.targets.ravel()
         sides = targets if problem.sides is None else problem.sides.ravel()
         totals = targets[:0] if problem.totals is None else problem.totals
-        scores, priors, shift, trial, amounts = np.empty((5, targets.size))
+        residuals, priors, shift, trial, amounts = np.empty((5, targets.size))
         pull, direction = np.empty((2, *progress.w.shape))
         given = problem.loss, problem.design.points, problem.rows, problem.costs, targets, sides, problem.penalties
-        point = progress.w, scores, progress.duals.ravel(), priors, pull
+        point = progress.w, residuals, progress.duals.ravel(), priors, pull
         return cls(*given, totals, *point, direction, shift, trial, np.empty(problem.rows.size, np.intp), amounts)
 
     def find_shift(self, problem: LinearProblem, direction: Floats) -> None:
@@ -72,13 +72,13 @@ def _try_step(it: Iterate, band: float, step: float) -> None:
     machines, trial = len(it.w), it.trial
     if it.loss.kind == SIMPLEX:
         for at in range(trial.size):
-            trial[at] = it.scores[at] + step * it.shift[at]
+            trial[at] = it.residuals[at] - step * it.shift[at]
         for at in range(0, trial.size, machines):
             respond_in_simplex(it.targets[at : at + machines], trial[at:], it.priors[at:], band, trial[at:])
     else:
         for at in range(trial.size):
-            score = it.scores[at] + step * it.shift[at]
-            trial[at] = respond_in_box(it.loss, it.targets[at], it.sides[at], score, it.priors[at], band)
+            residual = it.residuals[at] - step * it.shift[at]
+            trial[at] = respond_in_box(it.loss, it.sides[at], residual, it.priors[at], band)
 
 
 @internal
@@ -103,8 +103,8 @@ def restart(it: Iterate, band: float) -> int:
 
     Returns the number of listed rows, which the caller adds to the pull.
     """
-    for at in range(it.scores.size):
-        it.scores[at], it.priors[at], it.duals[at] = it.shift[at], it.duals[at], 0.0
+    for at in range(it.residuals.size):
+        it.residuals[at], it.priors[at], it.duals[at] = it.targets[at] - it.shift[at], it.duals[at], 0.0
     for pull in it.pull:
         first_total = pull.size - it.totals.size
         for f in range(pull.size):
@@ -150,8 +150,8 @@ def slide(it: Iterate, band: float, first_slope: float, stiffness: float, longes
     for m in range(len(it.w)):
         for f in range(it.penalties.size):
             it.w[m, f] += step * it.direction[m, f]
-    for at in range(it.scores.size):
-        it.scores[at] += step * it.shift[at]
+    for at in range(it.residuals.size):
+        it.residuals[at] -= step * it.shift[at]
     return _accept_trial(it)
 
 

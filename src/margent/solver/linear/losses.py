@@ -9,9 +9,9 @@ from margent.solver.linear.problem import HINGE, SIMPLEX, LinearProblem, Loss, P
 
 
 @internal
-def respond_in_box(loss: Loss, target: float, side: float, score: float, prior: float, band: float) -> float:
-    """The dual variable that is best at this score, less `band / 2` times its squared distance from the prior."""
-    pull, limit = target - score + band * prior, np.inf if loss.is_squared else 1.0
+def respond_in_box(loss: Loss, side: float, residual: float, prior: float, band: float) -> float:
+    """The dual variable that is best at this residual, less `band / 2` times its squared distance from the prior."""
+    pull, limit = residual + band * prior, np.inf if loss.is_squared else 1.0
     free = (max(pull - loss.epsilon, 0.0) + min(pull + loss.epsilon, 0.0)) * (1 / (band + 0.5 * loss.is_squared))
     lo = 0.0 if (loss.kind == HINGE) & (side > 0) else -limit
     hi = 0.0 if (loss.kind == HINGE) & (side < 0) else limit
@@ -19,23 +19,28 @@ def respond_in_box(loss: Loss, target: float, side: float, score: float, prior: 
 
 
 @internal
-def respond_in_simplex(targets: NDArray, scores: NDArray, priors: NDArray, band: float, out: NDArray) -> None:
-    """The same for a whole row, by Michelot's projection. `out` may be `scores`."""
-    top = -np.inf
+def respond_in_simplex(targets: NDArray, residuals: NDArray, priors: NDArray, band: float, out: NDArray) -> None:
+    """The same for a whole row, by Michelot's projection. `out` may be `residuals`."""
+    # All is relative to the class that gives way most, so that neither tiny nor huge bands cost digits.
+    leader, least, steepness = 0, np.inf, 1 / band
     for c in range(targets.size):
-        out[c] = targets[c] - priors[c] - (targets[c] - scores[c]) / band
-        top = max(top, out[c])
-    shift, count = -1.0, 0
+        room = priors[c] - targets[c] + residuals[c] * steepness
+        if room < least:
+            leader, least = c, room
+    prior, residual = priors[leader], residuals[leader]
+    for c in range(targets.size):
+        out[c] = (priors[c] - prior) + (residuals[c] - residual) * steepness
+    shift, count = 1 - targets[leader], 0
     while True:
-        above, total = 0, 0.0
+        free, total = 0, 0.0
         for c in range(targets.size):
-            if out[c] - top > shift:
-                above, total = above + 1, total + (out[c] - top)
-        if above == count or above == 0:
+            is_free = out[c] - shift < targets[c]
+            free, total = free + is_free, total + (out[c] if is_free else targets[c])
+        if free == count or free == 0:
             break
-        shift, count = max(shift, (total - 1) / above), above
+        shift, count = min(shift, total / free), free
     for c in range(targets.size):
-        out[c] = targets[c] - max(out[c] - top - shift, 0.0)
+        out[c] = min(out[c] - shift, targets[c])
 
 
 @internal

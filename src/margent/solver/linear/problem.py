@@ -53,6 +53,11 @@ class LinearProblem:
         return 1.0 if self.loss.kind != TUBE and self.sides is None else float(self.targets.std()) or 1.0
 
     @property
+    def stiffness(self) -> float:
+        """How far a typical row's dual variable, at its bound, moves the row's own score."""
+        return float((self.costs * self.design.points.norms[self.rows]).sum()) / self.rows.size
+
+    @property
     def machines(self) -> int:
         return self.targets.shape[1]
 
@@ -87,6 +92,7 @@ class Progress:
     steps: int = 0
     status: int = RUNNING
     violation: float = np.inf
+    soft_band: float = 0.0  # where Newton's method had to soften the loss, the band that it ended with
     duals_give_w: bool = True  # closely enough for a small duality gap
 
     @classmethod

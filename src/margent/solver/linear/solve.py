@@ -1,5 +1,6 @@
 """Choose among the linear solvers."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,8 @@ from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, SOLVED
 
 _WIDE_FROM = 400  # unknowns; or half as many as rows
 _EXACT_SHARE = 1e-6  # of `tol`
-_EXACT_STEPS = 40
+_EXACT_STEPS = 80
+_DIRECT_STEPS, _PATH_TOL = 100, 0.1
 _SAMPLE_ABOVE, _SAMPLE_STRIDE = 100, 8  # rows per feature
 _FEWEST_PASSES, _MOST_PASSES = 50, 500
 
@@ -43,8 +45,7 @@ def solve_linear(
             if progress.status == SOLVED:
                 return progress
             if problem.unknowns > LARGEST_SQUARE:  # conjugate gradients need a well-conditioned start
-                typical_band = (problem.costs * problem.design.points.norms[problem.rows]).mean()
-                band = max(band, typical_band / problem.spread / 30)
+                band = max(band, problem.stiffness / problem.spread / 30)
         elif start is None and rows > _SAMPLE_ABOVE * (features + 50):
             progress.w, band = solve_linear(_sample_of(problem), control).w, 0.2
         _second_order(problem, progress, control, band)
@@ -68,12 +69,10 @@ def _sample_of(problem: LinearProblem) -> LinearProblem:
 
 def _polished(finest: LinearProblem, solved: Progress, control: Control) -> Progress:
     """The better of a solution and of some more steps from it."""
-    if solved.violation <= finest.tol:
-        return solved
     limits = replace(control, most_steps=min(control.most_steps, solved.steps + _EXACT_STEPS))
-    finer = Progress(solved.w.copy(), solved.duals.copy(), solved.steps)
+    finer = replace(solved, w=solved.w.copy(), duals=solved.duals.copy())
     _second_order(finest, finer, limits, first_band=1e-4)
-    if finer.violation > solved.violation:
+    if finer.violation > max(solved.violation, finest.tol):
         return solved
     finer.status = SOLVED
     if finer.duals_give_w:
@@ -83,10 +82,23 @@ def _polished(finest: LinearProblem, solved: Progress, control: Control) -> Prog
     return min(options, key=lambda option: sum(gap for _, gap in objectives(finest, option)))
 
 
+def _lasso_or_path(problem: LinearProblem, progress: Progress, control: Control) -> None:
+    """Where C is so large that every step ends at the next kink, it is approached from below."""
+    lasso(problem, progress, replace(control, most_steps=min(control.most_steps, progress.steps + _DIRECT_STEPS)))
+    if progress.status != OUT_OF_STEPS or progress.steps >= control.most_steps:
+        return
+    if progress.violation > 1:
+        first_pull = abs(problem.pull(problem.targets)[:, :-1]).max()
+        progress.w[...] = 0
+        for power in range(math.ceil(math.log10(max(first_pull, 1))), 0, -1):
+            lasso(replace(problem, costs=problem.costs / 10.0**power, tol=_PATH_TOL), progress, control)
+    lasso(problem, progress, control)
+
+
 def _second_order(problem: LinearProblem, progress: Progress, control: Control, first_band: float) -> None:
     """`first_band` is a share of the targets' spread."""
     if problem.is_l1:
-        return lasso(problem, progress, control)
+        return _lasso_or_path(problem, progress, control)
     if len(progress.w) == 1 or problem.loss.kind == SIMPLEX:
         return newton(problem, progress, control, first_band * problem.spread)
     machines = [
