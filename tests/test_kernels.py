@@ -10,6 +10,8 @@ from margent.kernels.cpu_gram import coordinate_gram
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout
+from margent.kernels.normals import linear_scores
+from margent.kernels.sparse_rows import is_canonical, less_row, used_columns, with_columns
 
 SENTINEL = -7.0
 
@@ -80,3 +82,44 @@ def test_equal_rows_are_found(container):
     seen = {}
     expected = [seen.setdefault((*X[i], keys[i]), i) if is_used[i] else -1 for i in range(500)]
     assert_array_equal(first_equal_rows(container(X), keys, is_used, 2), expected)
+
+
+@pytest.mark.parametrize("name", ["rbf", "laplacian"])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_skipping_far_pairs_changes_nothing(name, container):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((9000, 2)), np.eye(20)[rng.integers(20, size=9000)]]
+    rows, cols, coefs = rng.permutation(9000)[:8000], rng.integers(9000, size=700), rng.normal(size=700)
+    K = kernel_matrix(X[rows], X[cols], name, 60)
+    for gram, tolerance in zip(grams(container(X), Kernel(name, 60.0)), (1e-12, 2e-4), strict=True):
+        assert_allclose(gram.product(rows, cols, coefs), K @ coefs, atol=tolerance)
+        assert gram.row_source().scratch.entries[0] < 0.4 * K.size
+        few = np.empty((2, rows.size), gram.dtype)
+        gram.block(cols[:2], rows, few)
+        assert_allclose(few, K[:, :2].T, atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_operations_on_sparse_rows(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-1, 2, (rng.integers(1, 90), 30)) * (rng.random(30) < rng.random()) * 1.0
+    X[rng.random(len(X)) < 0.3], columns = 0, np.flatnonzero(rng.random(30) < rng.random())
+    matrix, centre = sp.csr_array(X), np.isin(np.arange(30), columns) * 1.0
+    assert is_canonical(matrix)
+    assert_array_equal(used_columns(matrix), X.any(axis=0).nonzero()[0])
+    assert_array_equal(with_columns(matrix, columns).toarray(), X[:, columns])
+    shifted = sp.csr_array(less_row(matrix, columns, centre[columns])[::-1], shape=X.shape)
+    assert is_canonical(shifted)
+    assert_array_equal(shifted.toarray(), X - centre)
+    normals = np.asfortranarray(rng.normal(size=(1 + seed, 30)))
+    assert_allclose(linear_scores(matrix, normals, 2), X @ normals.T, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("array", "value"),
+    [("indices", 0), ("indices", -1), ("indices", 4), ("data", 0), ("data", np.nan), ("data", np.inf), ("indptr", 99)],
+)
+def test_faults_in_a_sparse_matrix_are_noticed(array, value):
+    matrix = sp.csr_array(np.ones((3, 4)))
+    getattr(matrix, array)[1] = value
+    assert not is_canonical(matrix)

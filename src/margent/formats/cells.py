@@ -1,8 +1,8 @@
 """Cells as numbers and as text, however they were typed."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from margent.kernels.gram import Floats, Indices
 
 _MISSING = ["", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>", "."]
 _UNKNOWN = ""
+_CELLS_THAT_TELL = 5000
+_CELLS_PER_GROUP, _COLUMNS_PER_GROUP = 2**17, 64
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -30,13 +32,24 @@ def _matches(cells: pa.Array, mark: str) -> NDArray[np.bool_]:
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The mark that a file's numbers show it to use; unknown where they do not tell."""
-    marked = pa.array([cell.strip() for cell in cells if re.search("[.,]", cell)], pa.string())
+    marked = (cell.strip() for cell in cells if "." in cell or "," in cell)
+    first = list(islice(marked, _CELLS_THAT_TELL))
+    return _mark_among(first, delimiter) or _mark_among([*first, *marked], delimiter)
+
+
+def _mark_among(cells: list[str], delimiter: str) -> str:
+    marked = pa.array(cells, pa.string())
     point, comma = _matches(marked, "."), _matches(marked, ",")
     points, commas = (point & ~comma).sum(), (comma & ~point).sum()
     if points > 10 * commas or commas > 10 * points:
         return "." if points > commas else ","
     has_commas = (point & comma & np.asarray(pc.match_substring(marked, ","))).any()
     return "," if delimiter == ";" and has_commas and not points else _UNKNOWN
+
+
+def _with_nulls(cells: pa.Array) -> pa.Array:
+    texts = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,7 @@ class Rows:
     place: str  # how a message starts, before the line's number
     decimal: str
     matrix: Any = None
+    is_padded: bool = False  # whether spaces around a cell are only layout
 
     def __len__(self) -> int:
         return self.lines.size
@@ -63,23 +77,52 @@ class Rows:
     def typed(self, name: str) -> pa.Array:
         """A column as it stands in the file."""
         try:
-            return self.cells[name].cast(pa.large_string()).combine_chunks()
+            cells = self.cells[name].cast(pa.large_string()).combine_chunks()
         except pa.ArrowException:
             raise ValueError(
                 f"The column {name!r} holds {self.cells[name].type}, which is neither numbers nor text."
             ) from None
+        return pc.utf8_trim_whitespace(cells) if self.is_padded else cells
 
     def texts(self, name: str) -> pa.Array:
         """With nulls for missing values."""
-        texts = pc.utf8_trim_whitespace(self.typed(name))
-        return pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
+        return _with_nulls(self.typed(name))
 
     def numbers(self, name: str, advice: str = "") -> Floats:
         """With NaN for missing values."""
         values, is_text = self.numbers_or_text(name)
-        for row in (is_text | np.isinf(values)).nonzero()[0][:1]:
-            raise self.fault(row, name, "is not a finite number." + advice)
+        is_wrong = is_text | np.isinf(values)
+        if is_wrong.any():
+            raise self.fault(int(is_wrong.argmax()), name, "is not a finite number." + advice)
         return values
+
+    def groups(self, names: Sequence[str]) -> Iterator[tuple[slice, Floats | None]]:
+        """A few columns at a time, so that a wide table does not pay for a call to Arrow for each.
+
+        With each group come its values by column and row, if they are all plain numbers or missing.
+        """
+        width = min(max(1, _CELLS_PER_GROUP // max(1, len(self))), _COLUMNS_PER_GROUP)
+        for start in range(0, len(names), width):
+            group = slice(start, start + width)
+            yield group, self._plain_numbers(names[group]) if width > 1 and self.decimal != "," else None
+
+    def number_groups(self, names: Sequence[str]) -> Iterator[tuple[slice, Floats]]:
+        """The same, for columns that must hold numbers."""
+        for group, values in self.groups(names):
+            yield group, np.array([self.numbers(name) for name in names[group]]) if values is None else values
+
+    def _plain_numbers(self, names: Sequence[str]) -> Floats | None:
+        chunks = [chunk for name in names for chunk in self.cells.column(name).chunks]
+        try:
+            cells = pa.concat_arrays(chunks)
+            if pa.types.is_string(cells.type):
+                cells = _with_nulls(cells).cast(pa.float64())
+        except pa.ArrowException:
+            return None
+        if not pa.types.is_floating(cells.type):
+            return None
+        values = cells.to_numpy(zero_copy_only=False).astype(float, copy=False).reshape(len(names), len(self))
+        return None if np.isinf(values).any() else values
 
     def numbers_or_text(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
         """The values, and where a cell is text and no number."""
@@ -95,9 +138,10 @@ class Rows:
         texts = pc.replace_substring(texts, "\u2212", "-")
         point, comma = _matches(texts, "."), _matches(texts, ",")
         if self.decimal == _UNKNOWN:
-            for row in (point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))).nonzero()[0][:1]:
-                if 2 * (point | comma).sum() > len(texts) - texts.null_count:
-                    raise self.fault(row, name, "is ambiguous: its comma could mark decimals or thousands.")
+            is_ambiguous = point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))
+            if is_ambiguous.any() and 2 * (point | comma).sum() > len(texts) - texts.null_count:
+                problem = "is ambiguous: its comma could mark decimals or thousands."
+                raise self.fault(int(is_ambiguous.argmax()), name, problem)
         comma &= ~point | (self.decimal == ",")
         swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
         plain = pc.replace_substring_regex(pc.if_else(comma, swapped, texts), r"[^\d.eE+-]", "")

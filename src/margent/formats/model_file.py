@@ -1,6 +1,7 @@
 """Save and load models. docs/files.md describes the format; a change to it needs a new version and a migration."""
 
 from dataclasses import astuple
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _ESTIMATORS = {
     cls.__name__: cls for cls in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, SVDD, LinearSVC, LinearSVR, SVCCV, SVRCV)
 }
 _MOST_DUAL_COEFS = 2**31
+_CERTIFIED = attrgetter("converged", "kkt_violation", "primal", "dual", "gap")
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -74,7 +76,7 @@ def _indices(node: Node, name: str, count: int | None, stop: int) -> NDArray[np.
         and ((value >= 0) & (value < stop)).all(),
         name,
     )
-    return value.astype(np.intp)
+    return value.astype(np.intp, copy=False)
 
 
 def _labels(value: Any) -> NDArray:
@@ -113,7 +115,7 @@ def _estimator_node(model: Any) -> Node:
     node |= {
         "features": model.n_features_in_,
         "feature_names": getattr(model, "feature_names_in_", None),
-        "certificates": np.array([astuple(own)[:5] for own in model.certificate_.machines], float),
+        "certificates": np.array(list(map(_CERTIFIED, model.certificate_.machines)), float),
         "steps": model.n_iter_,
     }
     if hasattr(model, "classes_"):

@@ -1,13 +1,11 @@
 """Read CSV, TSV, Parquet and LIBSVM text, a batch of rows at a time. Arrow does the parsing."""
 
-import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,32 +17,18 @@ import scipy.sparse as sp
 from margent.formats import libsvm_data
 from margent.formats.cells import Rows, decimal_mark
 from margent.formats.files import LONGEST_LINE, PathLike, encoding_of, lines_of, open_bytes
+from margent.formats.header import find_header, folded
 
 LIBSVM_TARGET = "label"
 MOST_COLUMNS = 100_000
 MOST_CELLS = 10**9  # of a file that is read whole
-_DELIMITERS = ",;\t|"
-_HEAD_LINES, _TITLE_LINES = 500, 50
-_HEAD_CHARACTERS = 2**21
+_HEAD_LINES, _HEAD_CHARACTERS = 500, 2**21
 _CELLS_PER_BATCH = 2**20
-
-
-def folded(name: str) -> str:
-    """A column's name without its case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def spelling(value: str) -> str:
     """What two spellings of one value share. Single letters are often codes, in which case matters."""
     return folded(value).removesuffix(".") if len(value) > 1 else value
-
-
-class _Header(NamedTuple):
-    rank: tuple[Any, ...]
-    delimiter: str
-    names: list[str]
-    line: int
-    body: list[list[str]]
 
 
 class Table:
@@ -61,22 +45,29 @@ class Table:
                 f"{path} is a workbook, a zip archive or a model. Data must be CSV, TSV, Parquet or LIBSVM text."
             )
         if magic == b"PAR1":
-            self.format, names = "parquet", self._parquet().schema_arrow.names
+            self.format = "parquet"
+            self._name_columns(self._parquet().schema_arrow.names)
         else:
-            self._encoding, head, size = encoding_of(path), [], 0
-            with closing(lines_of(path, self._encoding)) as lines:
-                for line in islice(lines, _HEAD_LINES):
-                    head.append(line)
-                    size += len(line)
-                    if size > _HEAD_CHARACTERS and len(head) > 3:
-                        break
-            if libsvm_data.looks_like_libsvm(head):
-                self.format, names = "libsvm", [LIBSVM_TARGET]
-            else:
-                self._header, self._longest = self._find_header(head, expected), max(map(len, head))
-                self.format, names = "text", self._header.names
-                self.decimal = decimal_mark((cell for row in self._header.body for cell in row), self._header.delimiter)
-        self._name_columns(names)
+            self._name_columns(self._inspect_text(expected))
+
+    def _inspect_text(self, expected: Sequence[str]) -> list[str]:
+        """Learn the format from the first lines, and return the columns' names."""
+        self._encoding, head, size = encoding_of(self.path), [], 0
+        with closing(lines_of(self.path, self._encoding)) as lines:
+            for line in islice(lines, _HEAD_LINES):
+                head.append(line)
+                size += len(line)
+                if size > _HEAD_CHARACTERS and len(head) > 3:
+                    break
+        if libsvm_data.looks_like_libsvm(head):
+            self.format = "libsvm"
+            return [LIBSVM_TARGET]
+        header = find_header(head, expected)
+        if header is None:
+            raise ValueError(f"{self.path} is empty, or is not a table.")
+        self.format, self._header, self._longest = "text", header, max(map(len, head))
+        self.decimal = decimal_mark(chain.from_iterable(header.body), header.delimiter)
+        return header.names
 
     @classmethod
     def in_memory(cls, frame: Any, name: str = "The table") -> "Table":
@@ -92,8 +83,8 @@ class Table:
                 f"{path} has {len(names):,} columns; the most is {MOST_COLUMNS:,}. Sparse data fits LIBSVM text."
             )
         self.names = [name.strip() or f"unnamed {place}" for place, name in enumerate(names, 1)]
-        for name in [name for name, count in Counter(self.names).items() if count > 1][:1]:
-            raise ValueError(f"{path} has two columns named {name!r}.")
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise ValueError(f"{path} has two columns named {repeated[0]!r}.")
         self._by_folded_name: dict[str, list[str]] = {}
         for name in self.names:
             self._by_folded_name.setdefault(folded(name), []).append(name)
@@ -110,12 +101,10 @@ class Table:
         try:
             if self.format == "memory":
                 yield self._rows(self._frame, 1 + np.arange(len(self._frame)))
+            elif self.format == "parquet":
+                yield from self._parquet_batches()
             else:
-                yield from {
-                    "parquet": self._parquet_batches,
-                    "libsvm": self._libsvm_batches,
-                    "text": self._text_batches,
-                }[self.format]()
+                yield from self._libsvm_batches() if self.format == "libsvm" else self._text_batches()
         except (pa.ArrowException, UnicodeError) as error:
             raise ValueError(f"{self.path} cannot be read: {error}") from None
 
@@ -137,30 +126,9 @@ class Table:
 
     def _rows(self, cells: pa.Table, lines: np.ndarray, matrix: Any = None) -> Rows:
         place = f"{self.path}, {'line' if self.format in ('text', 'libsvm') else 'row'}"
-        return Rows(cells.rename_columns(self.names), lines, place, self.decimal, matrix)
-
-    def _find_header(self, head: list[str], expected: Sequence[str]) -> _Header:
-        """The first line that has as many cells as the rows below it, and the most of the expected names."""
-        wanted, candidates = set(map(folded, expected)), []
-        for delimiter in _DELIMITERS:
-            reader, rows = csv.reader(head, delimiter=delimiter, skipinitialspace=True), list[tuple[int, list[str]]]()
-            try:
-                rows.extend((reader.line_num, row) for row in reader if any(map(str.strip, row)))
-            except csv.Error:
-                if not rows:
-                    continue
-            for place, (line, row) in enumerate(rows[:_TITLE_LINES]):
-                body, filled = [row for _, row in rows[place + 1 :]], sum(bool(cell.strip()) for cell in row)
-                fits = 2 * sum(len(other) == len(row) for other in body) >= len(body)
-                is_full = 2 * filled > max(
-                    (sum(bool(cell.strip()) for cell in other) for other in body[:20]), default=0
-                )
-                named = len(wanted.intersection(map(folded, row)))
-                rank = bool(named) and (is_full or named > 1), fits and len(row) > 1, is_full, named, -place, len(row)
-                candidates.append(_Header(rank, delimiter, row, line, body))
-        if not candidates:
-            raise ValueError(f"{self.path} is empty, or is not a table.")
-        return max(candidates, key=lambda header: header.rank)
+        return Rows(
+            cells.rename_columns(self.names), lines, place, self.decimal, matrix, is_padded=self.format == "text"
+        )
 
     def _text_batches(self) -> Iterator[Rows]:
         header, blank, faults = self._header, list[int](), list[str]()
@@ -193,15 +161,14 @@ class Table:
         with open_bytes(self.path) as file:
             try:
                 for batch in pa.csv.open_csv(file, *options):
-                    lines = np.setdiff1d(np.arange(next_line, next_line + len(batch) + len(blank)), blank, True)[
-                        : len(batch)
-                    ]
+                    lines = np.arange(next_line, next_line + len(batch) + len(blank))
+                    lines = np.setdiff1d(lines, blank, assume_unique=True)[: len(batch)] if blank else lines
                     next_line = lines[-1] + 1 if len(batch) else next_line
-                    cells = pa.table([pc.utf8_trim_whitespace(column) for column in batch.columns], self.names)
-                    is_filled = np.zeros(len(batch), bool)
-                    for column in cells.columns:
-                        if not is_filled.all():
-                            is_filled |= pc.binary_length(column).to_numpy() > 0
+                    cells, is_filled = pa.table(batch), np.zeros(len(batch), bool)
+                    for column in batch.columns:
+                        is_filled |= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+                        if is_filled.all():
+                            break
                     yield self._rows(cells if is_filled.all() else cells.filter(is_filled), lines[is_filled])
             except pa.ArrowInvalid:
                 if faults:
@@ -226,6 +193,5 @@ class Table:
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:
-    return ", ".join(
-        repr(name) if len(str(name)) < 60 else repr(str(name)[:57] + "...") for name in names[:most]
-    ) + f" and {len(names) - most} more" * (len(names) > most)
+    shown = ", ".join(repr(name) if len(str(name)) < 60 else repr(str(name)[:57] + "...") for name in names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

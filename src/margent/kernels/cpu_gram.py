@@ -9,11 +9,14 @@ from margent.kernels.encoding import Encoding
 from margent.kernels.gram import Floats, Gram, Indices, Rounding
 from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout, Matrix
+from margent.kernels.locality import Cells, Locality
 from margent.kernels.row_source import MAX_BATCH, RowSource, SharedRows
 from margent.kernels.sweep import Tiles, Weights
 
 _LOOKUP_COST, _LOOKUP_BATCH = 60, 8
 _WORTH_COMBINING = 64  # columns
+_WORTH_SKIPPING = 2e7  # operations
+_FEW_ROWS, _MANY_COLUMNS = 4, 4096
 _WORTH_SHARING = 64  # operations per entry; below, computing is about as quick as copying
 
 
@@ -58,6 +61,38 @@ class TiledGram(Gram):
         return RowSource.of(self._tiles.formula, self._tiles.left, self._tiles.scratch, self._shared)
 
 
+class RadialGram(TiledGram):
+    """A radial kernel, whose large products skip the pairs that are too far apart to count."""
+
+    locality: Locality
+
+    def block(self, rows: Indices, cols: Indices, out: NDArray) -> None:
+        cells = self.locality.cells() if rows.size <= _FEW_ROWS and cols.size >= _MANY_COLUMNS else None
+        if cells is None:
+            return super().block(rows, cols, out)
+        near = cells.near(rows, cols, self.dtype)
+        values = np.empty((rows.size, near.size), self.dtype)
+        if near.size:
+            super().block(rows, cols[near], values)
+        out[:, : cols.size], out[:, near] = 0, values
+
+    def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
+        cells = self._cells_for(rows.size * cols.size) if coefs.ndim == 1 else None
+        if cells is None:
+            return super().product(rows, cols, coefs)
+        sums = np.zeros(rows.size)
+        for own_rows, own_cols, *starts in cells.parts(rows, cols, self.dtype):
+            sums[own_rows] = super().products(rows[own_rows], cols[own_cols], coefs[own_cols], *starts)
+        return sums
+
+    def products(self, rows: Indices, cols: Indices, coefs: Floats, row_starts: Indices, col_starts: Indices) -> Floats:
+        has_cells = self._cells_for(rows.size * cols.size // (row_starts.size - 1) ** 2) is not None
+        return (Gram if has_cells else TiledGram).products(self, rows, cols, coefs, row_starts, col_starts)
+
+    def _cells_for(self, entries: int) -> Cells | None:
+        return self.locality.cells() if entries * self.cost >= _WORTH_SKIPPING else None
+
+
 class LinearGram(TiledGram):
     """The linear kernel, whose products go through w and so need no kernel values."""
 
@@ -84,16 +119,22 @@ def coordinate_gram(kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, th
     # A batch must pay for packing the panels that it meets, and sparse ones are slow to pack.
     is_narrow = layout.stored_features <= tiles.NARROW
     batch = (96 if is_narrow else MAX_BATCH) if layout.is_sparse else (24 if is_narrow else 48)
+    locality = Locality(X, kernel) if Locality.may_help(X, kernel) else None
 
     def build(dtype: type[np.floating]) -> Gram | None:
         encoding, points = Encoding.of(kernel, layout, X, dtype, threads)
         if not encoding.accepts(points.norms, rows):
             return None
-        parts = encoding.diagonal(points.norms), encoding.rounding(points.norms), encoding.cost, batch
-        if kernel.function != "linear" or dtype is np.float32:
-            return TiledGram(encoding.tiles(points, points, threads), *parts)
-        gram = LinearGram(encoding.tiles(points, points, threads), *parts)
-        gram.design = Design(points, layout.stored_features, threads)
-        return gram
+        matrix, norms = encoding.tiles(points, points, threads), points.norms
+        parts = matrix, encoding.diagonal(norms), encoding.rounding(norms), encoding.cost, batch
+        if locality is not None:
+            radial = RadialGram(*parts)
+            radial.locality = locality
+            return radial
+        if kernel.function == "linear" and dtype is np.float64:
+            linear = LinearGram(*parts)
+            linear.design = Design(points, layout.stored_features, threads)
+            return linear
+        return TiledGram(*parts)
 
     return Gram.with_twin(build, rough)

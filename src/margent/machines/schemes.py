@@ -97,5 +97,5 @@ class OneVsRest(Classification):
 
 def layout_rows(classes: int, pairs: Indices, own: Indices) -> Indices:
     """In LIBSVM's layout, a vector of class `own` has a row of coefficients for each class but its own."""
-    other = np.array([first + second for first, second in combinations(range(classes), 2)], np.intp)[pairs] - own
+    other = np.add(*np.less.outer(np.arange(classes), np.arange(classes)).nonzero())[pairs] - own
     return other - (other > own)

@@ -29,6 +29,7 @@ _STEPS_PER_VARIABLE = 80
 _COHORT_GROWTH = 4
 _SMALLEST_SET = 1536
 _MOST_FREE_KEPT = 2000  # beyond, working sets are neighbourhoods
+_FAR_SHARE = 0.1  # of a neighbourhood: the worst violators, wherever they are
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -147,7 +148,7 @@ class Decomposition:
             return np.ones_like(is_chosen)
         if are_too_many:
             is_chosen[:] = False
-            is_chosen[self._neighbours(scores, useful, size - size // 10)] = True
+            is_chosen[self._neighbours(scores, useful, size - int(size * _FAR_SHARE))] = True
         for side in range(2):
             room = (size - int(np.count_nonzero(is_chosen))) // (2 - side)
             is_chosen[_lowest(np.where(is_chosen, np.inf, scores[side]), room)] = True

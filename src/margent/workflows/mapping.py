@@ -12,9 +12,10 @@ from margent.estimators.progress import progress_bar
 from margent.formats.files import PathLike, check_outputs, is_path
 
 from margent.formats.scene import Scene, open_scene  # isort: skip  # first, since it says what to install
+from margent.formats.header import folded
 from margent.formats.map_file import new_map, new_raster, sidecar_of
 from margent.formats.scene_model import SceneModel
-from margent.formats.table import folded, listed
+from margent.formats.table import listed
 from margent.kernels.gram import Floats, Indices
 from margent.runtime.threads import each, thread_count
 from margent.workflows.describe import opened
