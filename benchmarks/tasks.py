@@ -29,7 +29,7 @@ from sweep import best_time, blobs, values, words
 
 import margent
 from margent.cli import libsvm_tools
-from margent.workflows.libsvm import Problem
+from margent.workflows.libsvm.problem import Problem
 
 GRID = {"C": [1, 10, 100], "gamma": [0.01, 0.1]}
 

@@ -235,5 +235,5 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(folder):
 
 def test_help_imports_nothing_heavy():
     script = "import sys, margent.cli.app, margent.cli.libsvm_tools; assert 'numpy' not in sys.modules;"
-    script += "import margent.workflows.libsvm; assert 'sklearn' not in sys.modules"
+    script += "import margent.workflows.libsvm.training; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 
 import margent
 from margent.formats import scene as scenes
-from margent.workflows.spatial_folds import blocks_of, spatial_folds
+from margent.workflows.maps.spatial_folds import blocks_of, spatial_folds
 
 CRS, TRANSFORM = "EPSG:32633", rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
 NAMES = ["forest", "urban <b>", "water"]

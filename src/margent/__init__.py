@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from margent.workflows.export import export as export
     from margent.workflows.fit import FitResult as FitResult
     from margent.workflows.fit import fit_table as fit_table
-    from margent.workflows.land_cover import map_scene as map_scene
-    from margent.workflows.mapping import predict_scene as predict_scene
+    from margent.workflows.maps.land_cover import map_scene as map_scene
+    from margent.workflows.maps.mapping import predict_scene as predict_scene
     from margent.workflows.predict import evaluate_table as evaluate_table
     from margent.workflows.predict import predict_table as predict_table
     from margent.workflows.report import write_report as write_report
@@ -58,8 +58,8 @@ _NAMES_BY_MODULE = {
     "workflows.describe": ("describe",),
     "workflows.export": ("export",),
     "workflows.fit": ("FitResult", "fit_table"),
-    "workflows.land_cover": ("map_scene",),
-    "workflows.mapping": ("predict_scene",),
+    "workflows.maps.land_cover": ("map_scene",),
+    "workflows.maps.mapping": ("predict_scene",),
     "workflows.predict": ("evaluate_table", "predict_table"),
     "workflows.report": ("write_report",),
 }

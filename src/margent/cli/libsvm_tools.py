@@ -70,6 +70,10 @@ def _parse(
     return flags, words
 
 
+def _speaker(flags: dict[str, Any]) -> Callable[[str], object]:
+    return (lambda line: None) if "q" in flags else print
+
+
 def _warn(message: str) -> None:
     tell(f"WARNING: {message}")
 
@@ -85,23 +89,21 @@ def train() -> None:
     flags, files = _parse(_TRAIN_USAGE, {"[stdhbv]": (int,), r"[grcnpme]|w[+-]?\d+": (_finite,), "q": ()}, range(1, 3))
     with plain_errors():
         from margent.formats.files import check_outputs
-        from margent.workflows import libsvm
+        from margent.workflows.libsvm import training
+        from margent.workflows.libsvm.problem import Problem
 
         weights = {int(name[1:]): value for name, value in flags.items() if name[0] == "w"}
-        options = libsvm.TrainOptions(
-            **{_TRAIN_FLAGS[name]: value for name, value in flags.items() if name in _TRAIN_FLAGS}, weights=weights
-        )
+        given = {_TRAIN_FLAGS[name]: value for name, value in flags.items() if name in _TRAIN_FLAGS}
+        options = training.TrainOptions(**given, weights=weights)
         if "v" not in flags:
             output = files[1] if len(files) > 1 else Path(files[0]).name + ".model"
             check_outputs([output], files[:1])
-            libsvm.train(
-                libsvm.Problem.read(files[0]), options, (lambda line: None) if "q" in flags else print, _warn
-            ).write(output)
+            training.train(Problem.read(files[0]), options, _speaker(flags), _warn).write(output)
             return
         if flags["v"] < 2:
             raise ValueError("n-fold cross validation needs n >= 2")
-        problem = libsvm.Problem.read(files[0])
-        predictions = libsvm.cross_validate(problem, options, flags["v"], _warn)
+        problem = Problem.read(files[0])
+        predictions = training.cross_validate(problem, options, flags["v"], _warn)
         if options.svm_type < 3:
             print(f"Cross Validation Accuracy = {100 * (predictions == problem.y).mean():g}%")
         else:
@@ -117,11 +119,11 @@ def predict() -> None:
     with plain_errors():
         from margent.formats.files import check_outputs
         from margent.formats.libsvm_model import LibsvmModel
-        from margent.workflows import libsvm
+        from margent.workflows.libsvm.prediction import predict_file
 
         check_outputs([output], [data, model_file])
-        model, say = LibsvmModel.read(model_file), (lambda line: None) if "q" in flags else print
-        truth, predictions = libsvm.predict_file(model, data, output, bool(flags.get("b")), say)
+        model, say = LibsvmModel.read(model_file), _speaker(flags)
+        truth, predictions = predict_file(model, data, output, bool(flags.get("b")), say)
         if model.svm_type.endswith("svr"):
             error, correlation = _regression_figures(truth, predictions)
             say(
@@ -138,7 +140,8 @@ def scale() -> None:
     with plain_errors():
         from margent.formats.files import check_outputs
         from margent.formats.libsvm_range import Ranges
-        from margent.workflows import libsvm
+        from margent.workflows.libsvm.problem import Problem
+        from margent.workflows.libsvm.scaling import find_ranges, scaled_lines
 
         limits = flags.get("l", -1.0), flags.get("u", 1.0)
         if any(lower >= upper for lower, upper in (limits, flags.get("y", limits))):
@@ -146,8 +149,8 @@ def scale() -> None:
         if "r" in flags and "s" in flags:
             raise ValueError("-r and -s cannot be used together")
         check_outputs([flags.get("s")], [data])
-        problem = libsvm.Problem.read(data)
-        ranges = own = libsvm.find_ranges(problem, limits, flags.get("y"))
+        problem = Problem.read(data)
+        ranges = own = find_ranges(problem, limits, flags.get("y"))
         if "r" in flags:
             ranges = Ranges.read(flags["r"])
             ranges = ranges._replace(target=ranges.target or own.target)
@@ -155,4 +158,4 @@ def scale() -> None:
                 _warn(f"{len(unknown)} features, from index {unknown[0]}, are not in {flags['r']}, and are scaled to 0")
         if "s" in flags:
             ranges.write(flags["s"])
-        sys.stdout.writelines(libsvm.scaled_lines(problem, ranges))
+        sys.stdout.writelines(scaled_lines(problem, ranges))

@@ -40,9 +40,8 @@ def folds_of(
     count = count if groups is None else min(count, len(set(groups.tolist())))
     folds = []
     if count >= 2:
-        splitter = ((KFold, GroupKFold), (StratifiedKFold, StratifiedGroupKFold))[strata is not None][
-            groups is not None
-        ]
+        ungrouped, grouped = (KFold, GroupKFold) if strata is None else (StratifiedKFold, StratifiedGroupKFold)
+        splitter = ungrouped if groups is None else grouped
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
             splits = list(splitter(count, shuffle=True, random_state=seed).split(rows, strata, groups))
@@ -51,7 +50,8 @@ def folds_of(
                 is_unseen = ~np.isin(strata[test], strata[train])
                 is_unseen = is_unseen if groups is None else np.isin(groups[test], groups[test[is_unseen]])
                 train, test = np.union1d(train, test[is_unseen]), test[~is_unseen]
-            folds += [(rows[train], rows[test])] * bool(test.size)
+            if test.size:
+                folds.append((rows[train], rows[test]))
     if not folds:
         raise TooFewRows(f"Too few rows or groups to cross-validate (n_samples={rows.size}): none can be held out.")
     return folds

@@ -121,14 +121,10 @@ class LinearSVC(ClassifierMixin, ProbabilityMixin, LinearEstimator):
             trainer = LinearTrainer(
                 loss, float(self.C), float(self.tol), penalty, control, is_l1, bool(self.probability)
             )
-            self.classes_, self._sigmoids = (
-                labels.classes,
-                self._train(trainer, X, labels.numbers, labels.row_weights).sigmoids,
-            )
-            self._fingerprint, self._fitted_with = (
-                fingerprint(X, labels, control.threads),
-                (loss, trainer.C, trainer.tol, penalty, is_l1),
-            )
+            self.classes_ = labels.classes
+            self._sigmoids = self._train(trainer, X, labels.numbers, labels.row_weights).sigmoids
+            self._fingerprint = fingerprint(X, labels, control.threads)
+            self._fitted_with = (loss, trainer.C, trainer.tol, penalty, is_l1)
             if self._is_joint and self.classes_.size == 2:
                 self._is_joint, self.coef_ = False, np.diff(self.coef_, axis=0)
                 self.intercept_ = np.diff(self.intercept_) if self.fit_intercept else 0.0

@@ -96,10 +96,8 @@ class Trials:
                 return []
             trial, cells = work[0], sorted(work[1], key=lambda cell: self.axes[0].value(cell[0]))
             others = {axis.name: axis.value(position) for axis, position in zip(self.axes[1:], trial[0], strict=True)}
-            Cs, use_team = (
-                [float(self.axes[0].value(cell[0])) for cell in cells],
-                min(len(trials), at_once) < control.threads,
-            )
+            Cs = [float(self.axes[0].value(cell[0])) for cell in cells]
+            use_team = min(len(trials), at_once) < control.threads
             outcomes = (self._on_a_path if self._can_walk(Cs) else self._by_refitting)(Cs, others, trial[1], use_team)
             self.jobs_done += len(outcomes)
             if control.on_progress:
@@ -150,10 +148,8 @@ class Trials:
         began, template, (scheme, weights, classes) = time.perf_counter(), self.template, self._scheme(fold)
         kernel: Kernel = template._resolved_kernel(others.get("gamma", 1.0), scheme.samples, weights, 1)
         gram, tol = self._grams[kernel], float(template.tol)
-        path, margins = (
-            Path(gram, scheme, tol, self._memory, self.control, use_team),
-            [SoftMargin(C, vars(template).get("loss") == "squared_hinge") for C in Cs],
-        )
+        path = Path(gram, scheme, tol, self._memory, self.control, use_team)
+        margins = [SoftMargin(C, vars(template).get("loss") == "squared_hinge") for C in Cs]
         if self.criterion != "cv":
             require_feature_space(kernel, gram, scheme.samples.rows, "risk bounds")
             dimension = kernel.dimension(self.X.shape[1] if kernel.has_coordinates else 0)

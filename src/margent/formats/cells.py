@@ -52,6 +52,13 @@ def _with_nulls(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
 
 
+def _cast_to_floats(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return _with_nulls(cells).cast(pa.float64())
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows of a file. LIBSVM text has its features in `matrix`, and only its labels in `cells`."""
@@ -116,7 +123,7 @@ class Rows:
         try:
             cells = pa.concat_arrays(chunks)
             if pa.types.is_string(cells.type):
-                cells = _with_nulls(cells).cast(pa.float64())
+                cells = _cast_to_floats(cells)
         except pa.ArrowException:
             return None
         if not pa.types.is_floating(cells.type):

@@ -131,11 +131,9 @@ def _from_raster(path: PathLike, scene: Scene, tally: Counter[str]) -> tuple[Ind
         for rows, cols, _ in () if is_aligned else labelled(source):
             places = _in_pixels(np.stack(source.transform @ (cols + 0.5, rows + 0.5), axis=1), source.crs, grid)
             tally["outside"] += int(((places < 0) | (places >= (grid.width, grid.height))).any(axis=1).sum())
-        pixels, labels, target = (
-            [np.empty(0, np.intp)],
-            [np.empty(0, np.int64)],
-            {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")},
-        )
+        pixels = [np.empty(0, np.intp)]
+        labels = [np.empty(0, np.int64)]
+        target = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
         with nullcontext(source) if is_aligned else WarpedVRT(source, **target) as aligned:
             for rows, cols, values in labelled(aligned):
                 classes = np.unique(values)
@@ -169,7 +167,8 @@ def _from_shapes(
         {name: pa.array(column, from_pandas=True) for name, column in zip(names, columns, strict=True)}, str(path)
     )
     labels = table.read().texts(table.find([field])[field]).to_pylist()
-    notes += [f"{path} has no coordinate system, so the scene's is assumed."] * bool(scene.grid.crs and not meta["crs"])
+    if scene.grid.crs and not meta["crs"]:
+        notes.append(f"{path} has no coordinate system, so the scene's is assumed.")
     crs = meta["crs"] and CRS.from_user_input(meta["crs"])
     shapes = shapely.transform(
         shapely.from_wkb(geometries, on_invalid="ignore"), lambda xy: _in_pixels(xy, crs, scene.grid)
@@ -191,10 +190,8 @@ def _covered(shape: Any, grid: Any, tally: Counter[str]) -> Indices:
     """The pixels whose centres a shape holds. One that is too small to hold any gets the pixel that it is in."""
     size, inside = np.array([grid.width, grid.height]), np.empty((0, 2), np.intp)
     if shapely.get_dimensions(shape) > 0:
-        low, high = (
-            np.floor(shape.bounds[:2]).clip(0, size).astype(int),
-            np.ceil(shape.bounds[2:]).clip(0, size).astype(int),
-        )
+        low = np.floor(shape.bounds[:2]).clip(0, size).astype(int)
+        high = np.ceil(shape.bounds[2:]).clip(0, size).astype(int)
         if (high > low).all():
             mask = features.rasterize(
                 [shape], (high - low)[::-1].tolist(), transform=Affine.translation(*low), dtype="uint8"

@@ -1,5 +1,6 @@
 """LIBSVM's model files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -23,8 +24,11 @@ KERNEL_TYPES = {
     "precomputed": "precomputed",
 }
 _PARAMETERS = {"poly": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
-_PROBABILITY_FIELDS = ("probA", "probB", "prob_density_marks")
-_DENSITY_MARKS = 10
+_FIELDS = (
+    "svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv",
+    "probA", "probB", "prob_density_marks",
+)  # fmt: skip
+DENSITY_MARKS = 10
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,8 @@ class LibsvmModel:
         rows, machines, values = model.coefficients
         coefs, counts = np.zeros((model.support.size, 1 if labels is None else len(labels) - 1)), None
         if labels is not None and classes is not None:
-            machines, counts = (
-                layout_rows(len(labels), machines, classes[rows]),
-                np.bincount(classes, minlength=len(labels)),
-            )
+            machines = layout_rows(len(labels), machines, classes[rows])
+            counts = np.bincount(classes, minlength=len(labels))
         coefs[rows, machines] = values
         if model.vectors is None:
             stored, columns = sp.csr_array(columns[model.support, None].astype(float)), np.zeros(1, np.intp)
@@ -60,6 +62,16 @@ class LibsvmModel:
         vectors = sp.csr_array((stored.data, columns[stored.indices], stored.indptr), shape=(len(coefs), WIDTH))
         probability = {} if model.sigmoids is None else {"probA": -model.sigmoids[:, 0], "probB": -model.sigmoids[:, 1]}
         return cls(svm_type, model.kernel, -model.intercepts, coefs, vectors, labels, counts, probability)
+
+    @classmethod
+    def of_one_label(cls, svm_type: str, kernel: Kernel, label: int) -> "LibsvmModel":
+        return cls(svm_type, kernel, np.zeros(0), np.zeros((0, 0)), _no_vectors(), [label], np.zeros(1, np.intp))
+
+    @property
+    def has_probabilities(self) -> bool:
+        if self.svm_type == "one_class":
+            return "prob_density_marks" in self.probability
+        return ("probA" if self.labels is None else "probB") in self.probability
 
     def as_model(self) -> Model:
         """It scores rows by feature index. For a precomputed kernel, it takes a column for each support vector."""
@@ -98,53 +110,14 @@ class LibsvmModel:
     @classmethod
     def read(cls, path: PathLike) -> "LibsvmModel":
         lines = ((number, line) for number, line in enumerate(lines_of(path, encoding_of(path)), 1) if line.strip())
-        header: dict[str, list[str]] = {}
-        for number, line in takewhile(lambda numbered: numbered[1].strip() != "SV", lines):
-            name, *header[name] = line.split()
-            if name not in (
-                "svm_type",
-                "kernel_type",
-                "degree",
-                "gamma",
-                "coef0",
-                "nr_class",
-                "total_sv",
-                "rho",
-                "label",
-                "nr_sv",
-                *_PROBABILITY_FIELDS,
-            ):
-                raise ValueError(f"{path}, line {number}: {name[:40]!r} has no place in a LIBSVM model.")
-
-        def numbers(name: str, count: int, is_whole: bool = False) -> Floats:
-            try:
-                values = np.array(header[name], float)
-            except (KeyError, ValueError):
-                values = np.full(1, np.nan)
-            if (
-                values.size != count
-                or not np.isfinite(values).all()
-                or (is_whole and ((values % 1 != 0) | (abs(values) >= WIDTH)).any())
-            ):
-                raise ValueError(f"{path} is not a whole LIBSVM model: {name!r} must have {count} valid numbers.")
-            return values
-
-        svm_type, kernel_type = (" ".join(header.get(name, ())) for name in ("svm_type", "kernel_type"))
-        if svm_type not in SVM_TYPES or kernel_type not in KERNEL_TYPES:
-            raise ValueError(f"{path} is not a LIBSVM model: it has no known svm_type and kernel_type.")
-        function, is_classifier = KERNEL_TYPES[kernel_type], svm_type.endswith("svc")
-        given = {name: float(numbers(name, 1, name == "degree")[0]) for name in _PARAMETERS.get(function, ())}
-        kernel = Kernel(function, given.get("gamma", 1.0), int(given.get("degree", 3)), given.get("coef0", 0.0))
-        classes, total = (int(numbers(name, 1, True)[0]) for name in ("nr_class", "total_sv"))
-        rho = numbers("rho", classes * (classes - 1) // 2)
-        labels = numbers("label", classes, True).astype(int).tolist() if is_classifier else None
-        counts = numbers("nr_sv", classes, True).astype(np.intp) if is_classifier else None
-        sizes = {"probA": rho.size, "probB": rho.size, "prob_density_marks": _DENSITY_MARKS}
-        probability = {
-            name: numbers(name, size)
-            for name, size in sizes.items()
-            if name in header or (name == "probA" and "probB" in header)
-        }
+        header = _Header(path, lines)
+        svm_type, kernel = header.svm_type_and_kernel()
+        classes, total = header.whole_number("nr_class"), header.whole_number("total_sv")
+        rho, labels, counts = header.numbers("rho", classes * (classes - 1) // 2), None, None
+        if svm_type.endswith("svc"):
+            labels = header.numbers("label", classes, is_whole=True).astype(int).tolist()
+            counts = header.numbers("nr_sv", classes, is_whole=True).astype(np.intp)
+        probability = header.probability(rho.size)
         is_consistent = classes == 2 if counts is None else classes >= 1 and counts.min() >= 0 and counts.sum() == total
         if not is_consistent or min(kernel.gamma, kernel.degree, total) < 0:
             raise ValueError(
@@ -156,8 +129,48 @@ class LibsvmModel:
                 f"{path} is cut short or inconsistent: it does not hold total_sv = {total} support vectors."
             )
         if not total:
-            return cls(
-                svm_type, kernel, rho, np.zeros((0, classes - 1)), sp.csr_array((0, WIDTH)), labels, counts, probability
-            )
+            return cls(svm_type, kernel, rho, np.zeros((0, classes - 1)), _no_vectors(), labels, counts, probability)
         rows = joined(path, blocks)
         return cls(svm_type, kernel, rho, rows.numbers(path), rows.matrix, labels, counts, probability)
+
+
+def _no_vectors() -> sp.csr_array:
+    return sp.csr_array((0, WIDTH))
+
+
+class _Header:
+    """The lines before the support vectors."""
+
+    def __init__(self, path: PathLike, lines: Iterator[tuple[int, str]]) -> None:
+        self._path, self._fields = path, dict[str, list[str]]()
+        for number, line in takewhile(lambda numbered: numbered[1].strip() != "SV", lines):
+            name, *words = line.split()
+            if name not in _FIELDS:
+                raise ValueError(f"{path}, line {number}: {name[:40]!r} has no place in a LIBSVM model.")
+            self._fields[name] = words
+
+    def numbers(self, name: str, count: int, is_whole: bool = False) -> Floats:
+        try:
+            values = np.array(self._fields[name], float)
+        except (KeyError, ValueError):
+            values = np.full(1, np.nan)
+        is_valid = values.size == count and np.isfinite(values).all()
+        if not is_valid or (is_whole and ((values % 1 != 0) | (abs(values) >= WIDTH)).any()):
+            raise ValueError(f"{self._path} is not a whole LIBSVM model: {name!r} must have {count} valid numbers.")
+        return values
+
+    def whole_number(self, name: str) -> int:
+        return int(self.numbers(name, 1, is_whole=True)[0])
+
+    def svm_type_and_kernel(self) -> tuple[str, Kernel]:
+        svm_type, kernel_type = (" ".join(self._fields.get(name, ())) for name in ("svm_type", "kernel_type"))
+        if svm_type not in SVM_TYPES or kernel_type not in KERNEL_TYPES:
+            raise ValueError(f"{self._path} is not a LIBSVM model: it has no known svm_type and kernel_type.")
+        function = KERNEL_TYPES[kernel_type]
+        given = {name: float(self.numbers(name, 1, name == "degree")[0]) for name in _PARAMETERS.get(function, ())}
+        return svm_type, Kernel(function, given.get("gamma", 1.0), int(given.get("degree", 3)), given.get("coef0", 0.0))
+
+    def probability(self, machines: int) -> dict[str, Floats]:
+        sizes = {"probA": machines, "probB": machines, "prob_density_marks": DENSITY_MARKS}
+        needed = {*self._fields, "probA"} if "probB" in self._fields else self._fields
+        return {name: self.numbers(name, size) for name, size in sizes.items() if name in needed}

@@ -178,12 +178,10 @@ def _restore_kernel(estimator: Any, node: Node, certificate: Certificate) -> Non
     function, gamma, degree, coef0 = node["kernel"]
     is_valid = all(COMMON[name].test(value) for name, value in (("gamma", gamma), ("degree", degree), ("coef0", coef0)))
     _require(function in KERNEL_NAMES and is_valid, "kernel")
-    kernel, features, machines, classes = (
-        Kernel(function, float(gamma), degree, float(coef0)),
-        estimator.n_features_in_,
-        1,
-        2,
-    )
+    kernel = Kernel(function, float(gamma), degree, float(coef0))
+    features = estimator.n_features_in_
+    machines = 1
+    classes = 2
     if isinstance(estimator, KernelClassifier):
         classes = estimator.classes_.size
         machines = 1 if classes == 2 else classes * (classes - 1) // 2 if node["has_pairs"] else classes

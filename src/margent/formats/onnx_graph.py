@@ -181,10 +181,8 @@ def _classify(graph: _Graph, estimator: Any, scores: str) -> None:
     else:
         merits = graph("MatMul", scores, np.array([[-1.0, 1.0]])) if count == 2 else scores
     is_last_best = count == 2 and sigmoids is None and not isinstance(estimator, LinearEstimator)
-    winners, labels = (
-        graph("ArgMax", merits, axis=1, keepdims=0, select_last_index=is_last_best),
-        np.array(estimator.classes_.tolist()),
-    )
+    winners = graph("ArgMax", merits, axis=1, keepdims=0, select_last_index=is_last_best)
+    labels = np.array(estimator.classes_.tolist())
     labels = labels.astype({"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(labels.dtype.kind, str))
     graph.output(
         "prediction",

@@ -115,10 +115,8 @@ class Scene:
         """
         rim = spatial // 2
         top, left = max(0, window.row_off - rim), max(0, window.col_off - rim)
-        bottom, right = (
-            min(self.grid.height, window.row_off + window.height + rim),
-            min(self.grid.width, window.col_off + window.width + rim),
-        )
+        bottom = min(self.grid.height, window.row_off + window.height + rim)
+        right = min(self.grid.width, window.col_off + window.width + rim)
         values, is_data = self.read(bands, Window(left, top, right - left, bottom - top))
         is_data, down, across = np.asarray(is_data.all(axis=0)), window.row_off - top, window.col_off - left
         inner = np.s_[..., down : down + window.height, across : across + window.width]

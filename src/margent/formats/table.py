@@ -126,9 +126,8 @@ class Table:
 
     def _rows(self, cells: pa.Table, lines: np.ndarray, matrix: Any = None) -> Rows:
         place = f"{self.path}, {'line' if self.format in ('text', 'libsvm') else 'row'}"
-        return Rows(
-            cells.rename_columns(self.names), lines, place, self.decimal, matrix, is_padded=self.format == "text"
-        )
+        cells = cells.rename_columns(self.names)
+        return Rows(cells, lines, place, self.decimal, matrix, is_padded=self.format == "text")
 
     def _text_batches(self) -> Iterator[Rows]:
         header, blank, faults = self._header, list[int](), list[str]()

@@ -51,7 +51,8 @@ class TableModel:
     def names_in(self, table: Table) -> dict[str, str]:
         """The table's own names for the columns that the model needs."""
         if (table.format == "libsvm") != isinstance(self.columns, SparseColumns):
-            given, needed = ("LIBSVM text", "named columns")[:: 1 if table.format == "libsvm" else -1]
+            kinds = "LIBSVM text", "named columns"
+            given, needed = kinds if table.format == "libsvm" else reversed(kinds)
             raise ValueError(f"{table.path} holds {given}, but the model was fitted on {needed}.")
         return table.find(self.columns.names)
 

@@ -110,11 +110,9 @@ def _evaluate(
 ) -> NDArray:
     """On a worker: its rows against the columns that were sent."""
     points = Points.of_dense(points.dense, np.require(points.norms, requirements="W"))
-    matrix, rows, cols = (
-        encoding.tiles(points, Points.of_dense(dense, norms.copy()), 1),
-        rows.astype(np.intp),
-        np.arange(len(dense)),
-    )
+    matrix = encoding.tiles(points, Points.of_dense(dense, norms.copy()), 1)
+    rows = rows.astype(np.intp)
+    cols = np.arange(len(dense))
     if coefs is not None:
         return matrix.times(rows, cols, coefs.copy())
     K = np.empty((cols.size, rows.size), dense.dtype)
@@ -173,10 +171,8 @@ class ClusterGram(Gram):
             missing = np.unique(missing)
             if min(held.count + missing.size, self._X.shape[0]) > len(held.dense):  # start afresh, with room to spare
                 room = max(2 * rows.size, _HELD_BYTES // (self._X.shape[1] * self.dtype.itemsize))
-                held, missing = (
-                    _Held(self._encoding, self._X.shape, min(room, self._X.shape[0]), self._threads),
-                    np.unique(rows),
-                )
+                held = _Held(self._encoding, self._X.shape, min(room, self._X.shape[0]), self._threads)
+                missing = np.unique(rows)
             fetched = self._X.by_piece(_fetch, self._pieces, missing)
             with self._lock:  # another thread may have fetched some meanwhile
                 is_new = held.place[missing] < 0

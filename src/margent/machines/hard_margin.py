@@ -61,7 +61,8 @@ class NotSeparableError(ValueError):
 
     def __str__(self) -> str:
         pair, named = "classes {!r} and {!r}".format(*self.classes), ", ".join(map(str, self.rows[:_ROWS_NAMED]))
-        named += f" and {self.rows.size - _ROWS_NAMED} more" * (self.rows.size > _ROWS_NAMED)
+        if self.rows.size > _ROWS_NAMED:
+            named += f" and {self.rows.size - _ROWS_NAMED} more"
         if self.is_below_resolution:
             finding = f"This kernel separates {pair} in theory, but by a margin below float64's resolution"
         else:
@@ -102,8 +103,9 @@ class HardMargin(NuMargin):
 
     def read(self, tasks: Tasks, batch: Batch) -> Solution:
         solution = super().read(tasks, batch)
-        for machine in (batch.problems["status"] == NO_MARGIN).nonzero()[0].tolist():
-            raise self._proof(batch.variables_of(machine))
+        has_no_margin = batch.problems["status"] == NO_MARGIN
+        if has_no_margin.any():
+            raise self._proof(batch.variables_of(int(has_no_margin.argmax())))
         half_norms = np.add.reduceat(abs(solution.coefs), batch.problems["start"]) - solution.duals
         feasible = half_norms / np.maximum(1 - batch.problems["violation"] * solution.units, 1e-8) ** 2
         return solution._replace(units=np.full(tasks.sizes.size, np.inf), gaps=np.maximum(feasible - solution.duals, 0))
@@ -146,7 +148,8 @@ def _refuse_equal_rows(scheme: Classification, threads: int) -> None:
     """The shortest proof there is: one point in two classes."""
     samples = scheme.samples
     first = first_equal_rows(samples.X, np.zeros(samples.first.size), samples.weights > 0, threads)[samples.rows]
-    for place in (first != samples.rows).nonzero()[0][:1]:
+    if (first != samples.rows).any():
+        place = (first != samples.rows).argmax()
         raise _HullsMeet(np.array([first[place], samples.rows[place]]), np.array([1.0, -1.0]), None)
 
 

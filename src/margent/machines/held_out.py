@@ -38,11 +38,9 @@ def calibrate(solver: Solver, tasks: Tasks, solution: Solution, seen: Floats, us
             places.append(near)
             held_out.append(folds[near] == fold)
             shares[near[held_out[-1]]] = FOLDS / needed
-    sizes, place, is_held_out = (
-        np.array([near.size for near in places]),
-        np.concatenate(places),
-        np.concatenate(held_out),
-    )
+    sizes = np.array([near.size for near in places])
+    place = np.concatenate(places)
+    is_held_out = np.concatenate(held_out)
 
     weights, owner = tasks.weights[place], machine[place]
     variables = margin_variables(

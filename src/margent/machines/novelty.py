@@ -77,10 +77,8 @@ def plane_boundary(model: Model, training_rows: Any) -> Boundary:
 
 
 def ball_boundary(model: Model, training_rows: Any, threads: int) -> Boundary:
-    own, weights = (
-        _support_diagonal(model, training_rows),
-        np.bincount(model.coefficients.rows, model.coefficients.values),
-    )
+    own = _support_diagonal(model, training_rows)
+    weights = np.bincount(model.coefficients.rows, model.coefficients.values)
     if model.normals is not None:
         # Around a point among the rows, where 2 f(x) - K(x, x) holds without the cancellation of an offset.
         centre = _centre(model)

@@ -41,6 +41,6 @@ def search_map(search: Any, *, ax: Axes | None = None) -> Axes:
         range(len(gammas)), [value if isinstance(value, str) else f"{value:.3g}" for value in gammas], rotation=45
     )
     ax.set_yticks(range(len(Cs)), [f"{value:.5g}" for value in Cs])
-    ax.set(xlabel="gamma" * (gammas != [""]), ylabel="C")
+    ax.set(xlabel="" if gammas == [""] else "gamma", ylabel="C")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     return ax

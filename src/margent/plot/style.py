@@ -18,4 +18,5 @@ def axes(ax: Axes | None) -> Axes:
 
 def literal(label: Any) -> str:
     """A user's label as text that Matplotlib neither typesets as mathematics nor hides from a legend."""
-    return " " * str(label).startswith("_") + str(label).replace("$", r"\$")
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text

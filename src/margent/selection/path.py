@@ -95,14 +95,14 @@ class Path:
     def scores(self, formulations: Sequence[Formulation], rows: Indices) -> tuple[Floats, bool]:
         """Of other rows, by formulation, row and machine; and whether every fit converged."""
         count, training = self._scheme.sizes.size, self._scheme.samples.rows
-        entries, intercepts, failures = [], np.zeros((len(formulations), count)), list[int]()
+        entries, intercepts, convergence = [], np.zeros((len(formulations), count)), list[bool]()
 
         def keep(number: int, step: Step) -> None:
             support = step.solution.coefs.nonzero()[0]
             machines = step.machines.start + step.tasks.sizes.cumsum().searchsorted(support, "right")
             entries.append((step.tasks.rows[support], number * count + machines, step.solution.coefs[support]))
             intercepts[number, step.machines.start : step.machines.stop] = step.solution.intercepts
-            failures.extend([number] * (not step.is_converged))
+            convergence.append(step.is_converged)
 
         reached = self.walk(formulations, keep)
         sums = np.zeros((rows.size, intercepts.size))
@@ -116,7 +116,8 @@ class Path:
                 coefs[places[is_own], outputs[is_own] - first] = values[is_own]
                 support = np.bincount(places[is_own], minlength=training.size).nonzero()[0]
                 sums[:, first : first + width] = gram.product(rows, training[support], coefs[support])
-        return (sums + intercepts.ravel()).reshape(rows.size, -1, count).transpose(1, 0, 2)[:reached], not failures
+        scores = (sums + intercepts.ravel()).reshape(rows.size, -1, count).transpose(1, 0, 2)
+        return scores[:reached], all(convergence)
 
     def _precise_enough(self, rows: Indices, cols: Indices, outputs: Indices, values: Floats) -> Gram:
         """float32 serves where its error is below what `tol` leaves open anyway."""

@@ -63,11 +63,9 @@ def certify(variables: NDArray, problems: NDArray, everywhere: NDArray, extremes
     for p in range(problems.size):
         problem = problems[p]
         own = variables[problem.start : problem.stop]
-        problem.violation, problem.dual, problem.gap = (
-            find_extremes(own, everywhere, np.bool_(True), extremes),
-            0.0,
-            0.0,
-        )
+        problem.violation = find_extremes(own, everywhere, np.bool_(True), extremes)
+        problem.dual = 0.0
+        problem.gap = 0.0
         for group in range(2):
             top, bottom, total, free = extremes[group, 0], extremes[group, 1], 0.0, 0
             level = midpoint(top, bottom)

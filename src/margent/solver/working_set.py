@@ -169,11 +169,9 @@ def advance(
                 or state.steps >= effort.most_steps
             ):
                 is_stuck = must_refresh and state.steps == state.steps_at_refresh  # at the limit of the precision
-                status, must_refresh, state.steps_at_refresh = (
-                    _refresh(work, diagonal, effort.patience),
-                    False,
-                    state.steps,
-                )
+                status = _refresh(work, diagonal, effort.patience)
+                must_refresh = False
+                state.steps_at_refresh = state.steps
                 if status != SOLVED and (is_stuck or state.steps >= effort.most_steps):
                     status = STALLED if state.steps < effort.most_steps else OUT_OF_STEPS
                 spent += refresh_cost

@@ -23,11 +23,9 @@ class Hyperplane:
     """
 
     def __init__(self, w: ArrayLike, b: float, classes: Sequence[Any] | None = None) -> None:
-        self.w, self.b, self.classes = (
-            np.atleast_1d(np.squeeze(np.array(w, float))),
-            np.asarray(b, float).item(),
-            classes,
-        )
+        self.w = np.atleast_1d(np.squeeze(np.array(w, float)))
+        self.b = np.asarray(b, float).item()
+        self.classes = classes
         if self.w.ndim != 1 or not np.isfinite(self.w).all() or not np.isfinite(self.b):
             raise ValueError("A hyperplane needs one finite vector w and a finite b.")
         if not self.w.any():

@@ -92,12 +92,10 @@ class Margins(Summarised):
 
     @classmethod
     def of(cls, machine: Machine) -> "Margins":
-        functional, slack, alpha, half_square = (
-            machine.functional,
-            machine.slack,
-            machine.alpha,
-            machine.squared_norm / 2,
-        )
+        functional = machine.functional
+        slack = machine.slack
+        alpha = machine.alpha
+        half_square = machine.squared_norm / 2
         norm = np.sqrt(machine.squared_norm)
         role = np.select([functional <= 0, functional < 1 - machine.tol, functional <= 1 + machine.tol], [3, 2, 1])
         loss = 0.0 if machine.is_hard else machine.costs @ slack ** (1 + machine.is_squared)

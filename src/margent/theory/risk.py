@@ -162,7 +162,7 @@ class RiskBounds(Summarised):
         columns = {
             "figure": list(_MEANINGS),
             "value": [getattr(self, name) for name in _MEANINGS],
-            "kind": [self.kinds.get(name, "") + ", vacuous" * (name in self.vacuous) for name in _MEANINGS],
+            "kind": [self.kinds.get(name, "") + (", vacuous" if name in self.vacuous else "") for name in _MEANINGS],
             "meaning": list(_MEANINGS.values()),
         }
         notes = [

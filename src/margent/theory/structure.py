@@ -64,6 +64,6 @@ class Structure(Summarised):
 
     def table(self) -> Table:
         columns = {name: getattr(self, name) for name in _COLUMNS}
-        columns["best"] = ["<- best" * (row == self.best) for row in range(self.C.size)]
-        notes = ["Even the best bound is vacuous: it is 1 or more."] * bool(self.risk_bound[self.best] >= 1)
+        columns["best"] = ["<- best" if row == self.best else "" for row in range(self.C.size)]
+        notes = ["Even the best bound is vacuous: it is 1 or more."] if self.risk_bound[self.best] >= 1 else []
         return Table("Structure of {!r} against {!r}".format(*self.classes), columns, notes)

@@ -28,7 +28,7 @@ class Table(NamedTuple):
             range(count) if self.is_whole or count <= _ROWS_SHOWN else [*range(half), None, *range(count - half, count)]
         )
         rows = [["..." if row is None else _cell(column[row]) for column in self.columns.values()] for row in shown]
-        return [list(self.columns)] * ("" not in self.columns) + rows
+        return rows if "" in self.columns else [list(self.columns), *rows]
 
     def as_text(self) -> str:
         cells = self._cells()

@@ -70,10 +70,9 @@ def _margin_widths(estimator: KernelClassifier) -> list[float] | None:
     if estimator._is_squared:
         return None
     coefs, duals = estimator._model.coefficients, np.array([own.dual for own in estimator.certificate_.machines])
+    squared_norms = 2 * np.maximum(np.bincount(coefs.machines, abs(coefs.values), duals.size) - duals, 0)
     with np.errstate(divide="ignore"):
-        return (
-            2 / np.sqrt(2 * np.maximum(np.bincount(coefs.machines, abs(coefs.values), duals.size) - duals, 0))
-        ).tolist()
+        return (2 / np.sqrt(squared_norms)).tolist()
 
 
 def description_tables(facts: dict[str, Any]) -> list[Table]:
@@ -84,8 +83,7 @@ def description_tables(facts: dict[str, Any]) -> list[Table]:
     }
     shown |= facts["parameters"] | ({"support vectors": facts["support_vectors"]} if "support_vectors" in facts else {})
     if widths := facts.get("margin_widths"):
-        shown["margin width"] = f"{min(widths):.4g}" + f" to {max(widths):.4g}, over {len(widths)} machines" * (
-            len(widths) > 1
-        )
+        widest = f" to {max(widths):.4g}, over {len(widths)} machines" if len(widths) > 1 else ""
+        shown["margin width"] = f"{min(widths):.4g}{widest}"
     certificate = {name.replace("kkt_", "KKT "): value for name, value in facts["certificate"].items()}
     return [Table.of_pairs("Model", shown), Table.of_pairs("Certificate", certificate)]

@@ -39,7 +39,7 @@ def export(model: Any, path: PathLike, format: str) -> list[Path]:
     """
     if format not in ("onnx", "libsvm"):
         raise ValueError(f"The format must be 'onnx' or 'libsvm'; got {format!r}.")
-    inputs, model = [model] * is_path(model), opened(model)
+    inputs, model = [model] if is_path(model) else [], opened(model)
     if isinstance(model, SceneModel):
         raise ValueError(
             "A land-cover model cannot be exported: neither format can express its bands and neighbourhoods."
@@ -48,7 +48,7 @@ def export(model: Any, path: PathLike, format: str) -> list[Path]:
     estimator._require_fit()
     if callable(getattr(estimator, "kernel", None)):
         raise ValueError("A callable kernel is Python code, which no other format can express.")
-    paths = [Path(path), Path(f"{path}.range")][: 1 + (format == "libsvm" and table is not None)]
+    paths = [Path(path), Path(f"{path}.range")] if format == "libsvm" and table is not None else [Path(path)]
     check_outputs(paths, inputs)
     if format == "libsvm":
         converted, ranges = _to_libsvm(estimator, table), table and _ranges(table.columns)

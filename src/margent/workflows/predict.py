@@ -64,34 +64,33 @@ def predict_table(
     if is_path(output):
         check_outputs([output], [data, model if is_path(model) else None])
     model, table = _open(model, data, keep)
-    estimator, names, kept, unseen = (
-        model.estimator,
-        model.names_in(table),
-        list(table.find(keep).values()),
-        Counter[str](),
-    )
+    estimator = model.estimator
+    names = model.names_in(table)
+    kept = list(table.find(keep).values())
+    unseen = Counter[str]()
     if probabilities and not hasattr(estimator, "predict_proba"):
         raise ValueError("This model has no probabilities. Fit a classifier with --probability.")
     if scores and model.task == "regression":
         raise ValueError("A regression model has no scores beside its prediction.")
     classes = getattr(estimator, "classes_", np.empty(0)).tolist()
     header = [*(f"input_{name}" if name == "prediction" else name for name in kept), "prediction"]
-    header += ([f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]) * scores
-    header += [f"probability_{label}" for label in classes] * probabilities
+    extras = []
+    if scores:
+        header += [f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]
+        extras.append(model.scores)
+    if probabilities:
+        header += [f"probability_{label}" for label in classes]
+        extras.append(estimator.predict_proba)
+    as_texts = {label: as_text(label) for label in classes}
     with writing(output) if is_path(output) else nullcontext(cast(IO[str], output)) as file:
         writer, pending = csv.writer(file, lineterminator="\n"), [list(map(as_text, header))]
         for rows in filter(len, table.batches()):
             X = model.features(rows, names, unseen)
             columns = [list(map(as_text, rows.typed(name).to_pylist())) for name in kept]
             predictions = model.predict_features(X).tolist()
-            columns.append(
-                list(map({label: as_text(label) for label in classes}.get, predictions)) if classes else predictions
-            )
-            for is_wanted, method in (
-                (scores, model.scores),
-                (probabilities, getattr(estimator, "predict_proba", None)),
-            ):
-                columns += method(X).reshape(len(rows), -1).T.tolist() if is_wanted and method else []
+            columns.append(list(map(as_texts.get, predictions)) if classes else predictions)
+            for method in extras:
+                columns += method(X).reshape(len(rows), -1).T.tolist()
             writer.writerows([*pending, *zip(*columns, strict=True)])
             pending = []
         writer.writerows(pending)

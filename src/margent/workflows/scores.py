@@ -94,15 +94,25 @@ class Scores:
         }
         tables = [Table.of_pairs(f"{title} ({self.rows:,} rows)", shown)]
         if self.confusion is not None:
-            own, numbers = self.by_class(), range(1, len(self.classes) + 1)
-            if len(self.classes) <= _WIDEST_MATRIX:
-                matrix = {"#": numbers, "true class": self.classes} | dict(
-                    zip(map(str, numbers), self.confusion.T, strict=True)
-                )
-                tables.append(Table("Confusion matrix, with a column for each predicted class", matrix, is_whole=True))
-            columns = own | {name: list(map(percent, own[name])) for name in ("precision", "recall", "f1")}
-            tables.append(Table("By class", columns, is_whole=True))
+            figures = self.by_class()
+            shares = {name: list(map(percent, figures[name])) for name in ("precision", "recall", "f1")}
+            tables += [*self.confusion_tables(), Table("By class", figures | shares, is_whole=True)]
         return tables
+
+    def confusion_tables(self) -> list[Table]:
+        """One, unless the matrix would be too wide to read."""
+        if self.confusion is None or len(self.classes) > _WIDEST_MATRIX:
+            return []
+        numbers = range(1, len(self.classes) + 1)
+        counts = dict(zip(map(str, numbers), self.confusion.T, strict=True))
+        columns = {"#": numbers, "true class": self.classes, **counts}
+        return [Table("Confusion matrix, with a column for each predicted class", columns, is_whole=True)]
+
+    @property
+    def absent_classes(self) -> list[str]:
+        """Those that no row truly belongs to."""
+        counts = [] if self.confusion is None else self.confusion.sum(axis=1)
+        return [label for label, count in zip(self.classes, counts, strict=True) if not count]
 
 
 def percent(share: float) -> str:

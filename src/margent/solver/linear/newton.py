@@ -159,12 +159,10 @@ def _end_round(it: Iterate, state: np.record) -> None:
     if state.status != RUNNING:
         return
     if is_stuck and can_soften:
-        state.band, state.is_softened, state.fruitless_rounds, state.least_violation = (
-            _SOFT_BAND * state.stiffness,
-            True,
-            0,
-            np.inf,
-        )
+        state.band = _SOFT_BAND * state.stiffness
+        state.is_softened = True
+        state.fruitless_rounds = 0
+        state.least_violation = np.inf
         for at in range(it.duals.size):
             it.duals[at] = 0
         return

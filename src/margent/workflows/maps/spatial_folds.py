@@ -32,11 +32,11 @@ def spatial_folds(places: NDArray, classes: Indices, groups: Indices, buffer: in
         if buffer:
             far = train[~_is_near(places[train], places[test], buffer)]
             rescued = train[~np.isin(classes[train], classes[far])]
-            train, test = (
-                np.union1d(far, rescued),
-                test[~_is_near(places[test], places[rescued], buffer)] if rescued.size else test,
-            )
-        folds += [(train, test)] * bool(test.size)
+            train = np.union1d(far, rescued)
+            if rescued.size:
+                test = test[~_is_near(places[test], places[rescued], buffer)]
+        if test.size:
+            folds.append((train, test))
     return folds
 
 

@@ -1,7 +1,5 @@
 """A map's results as one self-contained page."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
@@ -12,10 +10,8 @@ from margent.formats.files import PathLike
 from margent.formats.map_file import colours_of
 from margent.formats.scene import open_scene
 from margent.plot.style import literal
+from margent.workflows.maps.result import MapResult
 from margent.workflows.page import picture, write_page
-
-if TYPE_CHECKING:
-    from margent.workflows.land_cover import MapResult
 
 _PREVIEW = 900  # pixels along the longer side
 _MOST_IN_LEGEND = 40
@@ -28,7 +24,7 @@ def _preview(paths: list[PathLike], bands: NDArray) -> tuple[NDArray, NDArray[np
     return values, np.asarray(is_data.all(axis=0))
 
 
-def draw_scene(result: "MapResult", ax: Axes) -> None:
+def draw_scene(result: MapResult, ax: Axes) -> None:
     """Three of the bands, each stretched between its 2nd and 98th percentile."""
     used = result.model.bands
     bands = (
@@ -41,15 +37,14 @@ def draw_scene(result: "MapResult", ax: Axes) -> None:
     ax.set(xticks=[], yticks=[], xlabel=f"bands {', '.join(map(str, bands + 1))} as red, green and blue")
 
 
-def draw_map(result: "MapResult", ax: Axes) -> None:
+def draw_map(result: MapResult, ax: Axes) -> None:
     names, codes = result.coverage.classes, result.model.codes
     colours, palette = np.array(colours_of(names)) / 255, np.zeros((max(codes.max(), result.model.nodata) + 1, 4))
     palette[codes] = np.c_[colours, np.ones(codes.size)]
     ax.imshow(palette[_preview([result.output], np.zeros(1, np.intp))[0][0]], interpolation="nearest")
     ax.set(xticks=[], yticks=[])
-    handles = [Patch(color=colour, label=literal(name)) for name, colour in zip(names, colours, strict=True)][
-        :_MOST_IN_LEGEND
-    ]
+    shown = zip(names[:_MOST_IN_LEGEND], colours, strict=False)
+    handles = [Patch(color=colour, label=literal(name)) for name, colour in shown]
     ax.legend(
         handles=handles,
         loc="upper left",
@@ -60,7 +55,7 @@ def draw_map(result: "MapResult", ax: Axes) -> None:
     )
 
 
-def write_map_report(result: "MapResult", path: PathLike) -> None:
+def write_map_report(result: MapResult, path: PathLike) -> None:
     sections = [
         picture("The scene", lambda ax: draw_scene(result, ax)),
         picture("The map", lambda ax: draw_map(result, ax)),

@@ -106,10 +106,15 @@ def write_map(
                 finished.append(window)
                 if report:
                     report(len(finished) / len(windows))
-            by_row = np.bincount(
-                (numbers + (count + 1) * np.arange(len(numbers))[:, None]).ravel(), minlength=(count + 1) * len(numbers)
-            ).reshape(-1, count + 1)[:, :count]
-            return by_row.sum(axis=0), (scene.pixel_areas(window)[:, None] * by_row).sum(axis=0) / 1e4
+            return _coverage(numbers, count, scene.pixel_areas(window))
 
         pixels, hectares = zip(*each(draw, windows, threads, at_once=at_once), strict=True)
     return Coverage(model.estimator.classes_.tolist(), np.sum(pixels, axis=0), np.sum(hectares, axis=0))
+
+
+def _coverage(numbers: Indices, classes: int, areas: Floats) -> tuple[Indices, Floats]:
+    """Each class's pixels and hectares. The number after the last class is nodata, and `areas` are by row."""
+    rows, bins = len(numbers), classes + 1
+    by_row = np.bincount((numbers + bins * np.arange(rows)[:, None]).ravel(), minlength=bins * rows)
+    by_row = by_row.reshape(rows, bins)[:, :classes]
+    return by_row.sum(axis=0), (areas[:, None] * by_row).sum(axis=0) / 1e4

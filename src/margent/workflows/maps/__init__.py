@@ -1,0 +1,1 @@
+"""Land-cover maps: what `margent map` does, and `margent predict` on a scene."""
