@@ -1,5 +1,7 @@
 """Bad input gets an error that names the cause."""
 
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import scipy.sparse as sp
 from reference import blobs
 from sklearn.exceptions import NotFittedError
 
-from margent import SVC
+from margent import SVC, LinearSVC, margins
 
 X, Y = blobs(20)
 
@@ -91,3 +93,36 @@ def test_sparse_indices_out_of_range():
     rows.indices[-1] = 10**6
     with pytest.raises(ValueError, match="ind"):
         SVC().fit(rows, Y)
+
+
+def test_too_many_classes_for_pairs_are_refused():
+    with pytest.raises(ValueError, match=r"3,500 classes.*multi_class='ovr'"):
+        SVC().fit(np.arange(7000.0)[:, None], np.arange(7000) // 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("estimator", [SVC, LinearSVC])
+def test_a_frames_names_are_kept_and_checked(estimator):
+    X, y = blobs(features=3)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).astype({"a": "float32"})
+    model = estimator().fit(frame, pd.Series(y))
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    assert margins(model, frame, y).width == margins(estimator().fit(X, y), X, y).width
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["b", "a", "c"]])
+    with pytest.raises(UserWarning, match="feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array, pd.DataFrame])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_linear_model_notices_a_missing_value_that_has_no_weight(value, container, classes):
+    X, y = blobs(classes=classes)
+    X[:, 1] = 0
+    model = LinearSVC().fit(X, y)
+    X[7, 1] = value
+    for fitted in (model, copy(model).sparsify()):
+        with pytest.raises(ValueError, match="NaN" if np.isnan(value) else "infinity"):
+            fitted.predict(container(X))

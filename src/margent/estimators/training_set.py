@@ -14,6 +14,7 @@ from margent.estimators.linear import LinearSVC
 from margent.kernels.callable_gram import length
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel
+from margent.kernels.normals import linear_scores
 from margent.machines.grams import gram_of, require_feature_space
 from margent.machines.samples import Samples
 from margent.runtime.threads import thread_count
@@ -68,7 +69,8 @@ class TrainingSet:
         model, labels = self._model, self._labels
         names, numbers = labels.classes.tolist(), labels.numbers
         if isinstance(model, LinearSVC):
-            scores, normals, has_pairs = model._scores(self._X), model.coef_, False
+            normals, has_pairs = model.coef_, False
+            scores = linear_scores(self._X, normals, self._control.threads) + model.intercept_
             duals, units, is_squared = model._duals(self._X, labels)
         else:
             fitted, has_pairs = model._model, model._has_pairs

@@ -8,6 +8,8 @@ import numpy as np
 from margent.kernels.gram import Floats, Indices
 from margent.machines.samples import Samples
 
+MOST_PAIRED_CLASSES = 3000  # which make 4.5 million machines
+
 
 class Tasks(NamedTuple):
     """The rows of some machines, end to end."""
@@ -73,6 +75,11 @@ class OneVsOne(Classification):
     """A machine for each pair of classes, in which the first is positive."""
 
     def __init__(self, samples: Samples, classes: int) -> None:
+        if classes > MOST_PAIRED_CLASSES:
+            raise ValueError(
+                f"There are {classes:,} classes, and one-vs-one takes at most {MOST_PAIRED_CLASSES:,}. "
+                "Use multi_class='ovr' or, if the labels are quantities, a regressor."
+            )
         labels, pairs = samples.targets[samples.rows], list(combinations(range(classes), 2))
         ordered, stops = samples.rows[labels.argsort(kind="stable")], np.bincount(labels).cumsum().tolist()
         super().__init__(samples, [ordered[a:b] for a, b in zip([0, *stops], stops, strict=False)], list(pairs))
