@@ -39,7 +39,7 @@ if __name__ == "__main__":
     X, y, _, _ = load(Path(sys.argv[1]), case)
     model = SVC(**case["params"], n_jobs=2).fit(X[:6000], y[:6000])
     print("local:", timed(model, X, y))
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
         rows = client.persist(da.from_array(X, chunks=(len(X) // 8, -1)))
         model.fit(rows[:12000], y[:12000])  # the workers load the compiled code
         RemoteRows.by_piece = counted(tally, RemoteRows.by_piece)

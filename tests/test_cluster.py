@@ -7,6 +7,7 @@ from pathlib import Path
 import dask.array as da
 import joblib
 import numpy as np
+import psutil
 import pytest
 from commands import as_csv, people, run
 from distributed import Client, get_task_stream
@@ -15,6 +16,7 @@ from reference import blobs, svc_measures
 
 from margent import SVC, SVCCV, SVDD, SVR, NuSVC
 from margent.kernels import cluster_gram
+from margent.kernels.cluster_gram import remote_rows
 
 
 def test_with_no_client_a_local_cluster_serves():
@@ -24,9 +26,18 @@ def test_with_no_client_a_local_cluster_serves():
     )
 
 
+def test_the_local_cluster_listens_to_this_machine_alone():
+    def listening():
+        return {own.laddr for own in psutil.Process().net_connections() if own.status == psutil.CONN_LISTEN}
+
+    before = listening()
+    with remote_rows(da.ones((50, 3))):
+        assert {address.ip for address in listening() - before} <= {"127.0.0.1"}
+
+
 @pytest.fixture(scope="module")
 def client():
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         yield client
 
 

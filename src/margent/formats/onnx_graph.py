@@ -135,13 +135,13 @@ def _scores(graph: _Graph, model: Model, X: str) -> str:
             "ONNX cannot express the laplacian kernel without a copy of each row for every support vector."
         )
     else:
-        K = _of_products(graph, model, graph("MatMul", X, _dense(model.vectors).T))
+        K = _of_scaled_products(graph, model, graph("MatMul", X, kernel.gamma * _dense(model.vectors).T))
     coefs = _dense(sp.coo_array((values, (rows, machines)), shape=(model.support.size, model.intercepts.size)))
     return graph("Add", graph("MatMul", K, coefs), model.intercepts)
 
 
-def _of_products(graph: _Graph, model: Model, products: str) -> str:
-    inner = graph("Add", graph("Mul", products, model.kernel.gamma), model.kernel.coef0)
+def _of_scaled_products(graph: _Graph, model: Model, products: str) -> str:
+    inner = graph("Add", products, model.kernel.coef0)
     return graph("Pow", inner, float(model.kernel.degree)) if model.kernel.function == "poly" else graph("Tanh", inner)
 
 
@@ -151,7 +151,10 @@ def _detect(graph: _Graph, estimator: Any, X: str, scores: str) -> None:
         gaps = graph("Sub", X, _dense(estimator.dual_coef_ @ estimator.support_vectors_))
         scores = graph("Sub", -boundary.offset, graph.row_sums(graph("Mul", gaps, gaps)))
     elif boundary.is_ball:
-        own = boundary.constant_diagonal or _of_products(graph, model, graph.row_sums(graph("Mul", X, X)))
+        own: Any = boundary.constant_diagonal
+        if not own:
+            squares = graph("Mul", graph("Mul", X, model.kernel.gamma), X)
+            own = _of_scaled_products(graph, model, graph.row_sums(squares))
         scores = graph("Sub", graph("Mul", scores, 2.0), own)
     is_inside = graph("GreaterOrEqual", graph("Reshape", scores, [-1]), -boundary.rounding)
     graph.output("prediction", graph("Where", is_inside, 1, -1), TensorProto.INT64)
@@ -200,17 +203,12 @@ def _coupled(graph: _Graph, positive: str, first: np.ndarray, second: np.ndarray
     wins = graph("Clip", positive, LEAST_PAIR_PROBABILITY, 1 - LEAST_PAIR_PROBABILITY)
     # Each pair adds to Q the outer product of (1 - r) at its first class and -r at its second.
     factors = graph("Sub", first, graph("Mul", graph("Unsqueeze", wins, [2]), first + second))
-    system = graph(
-        "Add",
-        graph(
-            "MatMul", graph("Transpose", factors, perm=[0, 2, 1]), graph("MatMul", factors, np.eye(count, count + 1))
-        ),
-        1.0,
-    )
+    # Built anew, since some runtimes fuse a Transpose and a MatMul into an operator that they have only in float32.
+    transposed = graph("Sub", first.T, graph("Mul", graph("Unsqueeze", wins, [1]), (first + second).T))
+    system = graph("Add", graph("MatMul", transposed, graph("MatMul", factors, np.eye(count, count + 1))), 1.0)
     for k in range(count):
         row = graph("Gather", system, [k], axis=1)
         row = graph("Div", row, graph("Gather", row, [k], axis=2))
-        system = graph(
-            "Sub", system, graph("Mul", graph("Sub", graph("Gather", system, [k], axis=2), np.eye(count)[:, [k]]), row)
-        )
+        column = graph("Sub", graph("Gather", system, [k], axis=2), np.eye(count)[:, [k]])
+        system = graph("Sub", system, graph("Mul", column, row))
     return graph("Gather", system, count, axis=2)

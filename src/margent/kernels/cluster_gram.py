@@ -23,6 +23,7 @@ from margent.kernels.layout import Layout
 from margent.kernels.row_source import MAX_BATCH
 from margent.kernels.tiles import Points
 
+_THIS_MACHINE = "127.0.0.1:0"
 _PIECE_BYTES = 2**28
 _MESSAGE_BYTES = 2**23  # of columns in one task
 _HELD_BYTES = 2**26
@@ -93,7 +94,9 @@ def remote_rows(X: Any) -> Iterator[RemoteRows]:
     try:
         client, own = get_client(), None
     except ValueError:
-        client = own = Client(processes=False, dashboard_address=None, set_as_default=False)
+        # Dask always starts its status servers, and by default they answer the whole network.
+        local = {"dashboard_address": _THIS_MACHINE, "worker_dashboard_address": _THIS_MACHINE}
+        client = own = Client(processes=False, scheduler_kwargs={"dashboard": False}, set_as_default=False, **local)
     try:
         yield RemoteRows(client, X)
     finally:
