@@ -19,49 +19,14 @@ from margent.kernels.gram import Floats
 from margent.runtime.compile import compiled, internal
 from margent.solver.control import Control
 from margent.solver.linear.iterate import OVERFLOWED, Iterate, drive, restart, slide
-from margent.solver.linear.losses import measure_penalty
 from margent.solver.linear.newton_system import ALWAYS_SQUARE_UP_TO, NewtonSystem
 from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
+from margent.solver.linear.rounds import NEW_ROUND, end_round, first_state, is_round_over
 from margent.solver.linear.square import Square, solve_definite, support_size, update_square
-from margent.solver.problem import OUT_OF_PRECISION, OUT_OF_STEPS, RUNNING, SOLVED
+from margent.solver.problem import OUT_OF_STEPS, RUNNING
 
-_NARROWING = 0.2
-_QUICK = 0.1  # a round that leaves this share of the violation needs no narrower band
-_SOFT_BAND = 0.01  # of the stiffness
-_NARROWEST = 1e-9  # of the first band; a narrower band would amplify rounding in the scores too much
 _INTERCEPT_DAMPING = 1e-8
-_FRUITLESS_ROUNDS = 6
-_STEPS_PER_ROUND = 100
-_POLISHES = 8  # steps for the sake of the duals alone
-_LEAST_MISFIT, _MOST_MISFIT = 1e-11, 1e-4
-_TINY, _EPSILON = 1e-300, 1e-16
 _STEPS_PER_CALL = 64
-_NEW_ROUND = -1
-
-_STATE = np.dtype(
-    [
-        ("tol", "f8"),
-        ("last_shift", "f8"),  # a step that shifts no score by more ends the last round
-        ("band", "f8"),
-        ("narrowest", "f8"),
-        ("stiffness", "f8"),  # 0 rules softening out
-        ("churn", "f8"),  # the amounts that the pull has summed in this round, and so been rounded by
-        ("is_softened", "i8"),
-        ("wanted_misfit", "f8"),
-        ("most_misfit", "f8"),
-        ("most_steps", "i8"),
-        ("steps", "i8"),
-        ("steps_in_round", "i8"),
-        ("polishes", "i8"),
-        ("is_level", "i8"),  # whether rounding left the latest direction no slope
-        ("fruitless_rounds", "i8"),
-        ("status", "i8"),
-        ("duals_give_w", "i8"),
-        ("shift", "f8"),  # the largest along the latest direction
-        ("violation", "f8"),
-        ("least_violation", "f8"),
-    ]
-)
 
 
 class _Run(NamedTuple):
@@ -74,7 +39,8 @@ class _Run(NamedTuple):
 
 
 @internal
-def _listed(it: Iterate, state: np.record, count: int) -> int:
+def _with_churn(it: Iterate, state: np.record, count: int) -> int:
+    """Note the size of the listed amounts, and pass their count on."""
     churn = 0.0
     for amount in it.amounts[: count * len(it.w)]:
         churn += abs(amount)
@@ -86,9 +52,9 @@ def _listed(it: Iterate, state: np.record, count: int) -> int:
 def _move(it: Iterate, run: _Run) -> int:
     """Start a round, or take a step. `shift` must hold the direction's scores. Returns the number of listed rows."""
     state = run.state[0]
-    if state.steps_in_round == _NEW_ROUND:
+    if state.steps_in_round == NEW_ROUND:
         state.steps_in_round, state.polishes, state.churn = 0, 0, 0.0
-        return _listed(it, state, restart(it, state.band))
+        return _with_churn(it, state, restart(it, state.band))
     first_slope = stiffness = largest = 0.0
     for m in range(len(it.w)):
         for f in range(it.penalties.size):
@@ -104,75 +70,7 @@ def _move(it: Iterate, run: _Run) -> int:
         state.status = OUT_OF_STEPS
         return 0
     state.steps, state.steps_in_round, state.is_level = state.steps + 1, state.steps_in_round + 1, first_slope >= 0
-    return 0 if state.is_level else _listed(it, state, slide(it, state.band, first_slope, stiffness, np.inf))
-
-
-@internal
-def _is_round_over(it: Iterate, state: np.record) -> bool:
-    drift = 0.0
-    for at in range(it.duals.size):
-        drift = max(drift, state.band * abs(it.duals[at] - it.priors[at]))
-    state.violation = max(state.shift, drift)
-    if state.status != RUNNING or state.is_level or state.steps_in_round >= _STEPS_PER_ROUND:
-        return True
-    if drift > state.tol:
-        return state.shift <= max(0.1 * drift, state.last_shift)
-    if state.shift > state.last_shift:
-        state.polishes = 0
-        return False
-    state.polishes += 1
-    return state.polishes > _POLISHES or _misfit(it, state) <= state.wanted_misfit
-
-
-@internal
-def _misfit(it: Iterate, state: np.record) -> float:
-    """How far the dual variables are from giving w, as a share of the objective.
-
-    With large columns or a large C, the scores can stand still while w is far from its optimum.
-    """
-    objective = misfit = total_cost = total_beta = imbalance = 0.0
-    for m in range(len(it.w)):
-        size, own_misfit, _ = measure_penalty(it.w[m], it.pull[m], it.penalties, False)
-        objective, misfit = objective + size, misfit + own_misfit
-        imbalance += abs(it.pull[m, -1]) * (it.penalties[-1] == 0)
-        for row in range(it.rows.size):
-            at = np.uint64(row * len(it.w) + m)
-            beta = it.costs[row] * abs(it.duals[at])
-            objective, total_cost = objective + beta * abs(it.residuals[at]), total_cost + it.costs[row]
-            total_beta += beta
-    misfit += (_EPSILON * state.churn) ** 2 * state.stiffness * it.duals.size / total_cost
-    return misfit / min(objective + _TINY, total_cost) + (imbalance / (total_beta + _TINY)) ** 2
-
-
-@internal
-def _end_round(it: Iterate, state: np.record) -> None:
-    is_stuck, state.steps_in_round = state.steps_in_round >= _STEPS_PER_ROUND, _NEW_ROUND
-    can_soften = not state.is_softened and state.band < _SOFT_BAND * state.stiffness
-    if state.violation <= state.tol:
-        misfit = _misfit(it, state)
-        state.duals_give_w = misfit <= state.wanted_misfit
-        is_stuck = misfit > state.most_misfit or (can_soften and not state.duals_give_w)
-        if is_stuck:
-            state.violation = state.tol * min(max(misfit / state.most_misfit, 2.0), 1e3)
-    if state.violation <= state.tol:
-        state.status = SOLVED
-    if state.status != RUNNING:
-        return
-    if is_stuck and can_soften:
-        state.band = _SOFT_BAND * state.stiffness
-        state.is_softened = True
-        state.fruitless_rounds = 0
-        state.least_violation = np.inf
-        for at in range(it.duals.size):
-            it.duals[at] = 0
-        return
-    is_narrowest, is_quick = state.band <= state.narrowest, state.violation < _QUICK * state.least_violation
-    state.fruitless_rounds += is_narrowest and state.violation > state.least_violation / 2
-    state.least_violation = min(state.least_violation, state.violation)
-    if state.fruitless_rounds >= _FRUITLESS_ROUNDS:
-        state.status = OUT_OF_PRECISION
-    if not (is_narrowest or (is_quick and state.is_softened)):
-        state.band *= _NARROWING
+    return 0 if state.is_level else _with_churn(it, state, slide(it, state.band, first_slope, stiffness, np.inf))
 
 
 @internal
@@ -199,8 +97,8 @@ def _judge(it: Iterate, run: _Run) -> None:
     state = run.state[0]
     if state.status == OVERFLOWED:
         return
-    if (state.steps_in_round or state.status != RUNNING) and _is_round_over(it, state):
-        _end_round(it, state)
+    if (state.steps_in_round or state.status != RUNNING) and is_round_over(it, state):
+        end_round(it, state)
     else:
         _set_up_system(it, run)
 
@@ -210,7 +108,7 @@ def _advance_alone(it: Iterate, run: _Run, square: Square, downhill: NDArray, di
     """Some steps of a small problem. `downhill` and `direction` are the run's, as one line each."""
     state = run.state[0]
     for _ in range(_STEPS_PER_CALL):
-        is_new_round = state.steps_in_round == _NEW_ROUND
+        is_new_round = state.steps_in_round == NEW_ROUND
         if not is_new_round:
             update_square(it, square, run.curvatures)
             solve_definite(square.matrix, run.penalties, square.factor, downhill, direction, downhill.size)
@@ -223,7 +121,7 @@ def _advance_alone(it: Iterate, run: _Run, square: Square, downhill: NDArray, di
 
 def _advance_on_threads(problem: LinearProblem, it: Iterate, run: _Run, system: NewtonSystem) -> None:
     """One step of a large problem."""
-    is_new_round = run.state["steps_in_round"][0] == _NEW_ROUND
+    is_new_round = run.state["steps_in_round"][0] == NEW_ROUND
     if not is_new_round:
         it.direction[...] = system.solve(run.curvatures, run.penalties, run.downhill)
     it.find_shift(problem, it.w if is_new_round else it.direction)
@@ -233,18 +131,8 @@ def _advance_on_threads(problem: LinearProblem, it: Iterate, run: _Run, system: 
 
 def newton(problem: LinearProblem, progress: Progress, control: Control, first_band: float) -> None:
     """Solve for one machine, or for the classes of SIMPLEX."""
-    it, states = Iterate.of(problem, progress), np.zeros(1, _STATE)
+    it, states = Iterate.of(problem, progress), first_state(problem, progress, first_band, control.most_steps)
     run, state = _Run(states, np.empty(problem.rows.size), it.penalties.copy(), np.empty(it.w.shape)), states[0]
-    tol, is_squared = problem.tol, problem.loss.is_squared
-    state["tol"], state["last_shift"] = tol, tol * (1e-6 if problem.needs_duals else 1.0 if is_squared else 0.1)
-    state["band"], state["is_softened"] = progress.soft_band or first_band * (not is_squared), progress.soft_band > 0
-    state["narrowest"] = max(_NARROWEST * first_band, 0.01 * tol)
-    # Where a kernel solver takes the dual variables, it also mends them.
-    state["stiffness"] = 0.0 if problem.needs_duals else problem.stiffness
-    state["wanted_misfit"] = wanted = max(min(tol / problem.spread, 1.0) ** 2, _LEAST_MISFIT)
-    state["most_misfit"] = np.inf if problem.needs_duals else max(_MOST_MISFIT, wanted)
-    state["most_steps"], state["steps"], state["steps_in_round"] = control.most_steps, progress.steps, _NEW_ROUND
-    state["least_violation"] = np.inf
     if problem.unknowns <= ALWAYS_SQUARE_UP_TO and not problem.design.is_worth_sharing(problem.rows):
         lines = run.downhill.reshape(1, -1), it.direction.reshape(1, -1)
         advance = partial(_advance_alone, it, run, Square.of(problem), *lines)

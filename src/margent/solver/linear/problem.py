@@ -6,6 +6,8 @@ Each loss is a maximum over a dual variable a, which is beta / cost:
 
     loss(r) = max over lo <= a <= hi of  a r - epsilon |a| - softness a^2 / 2.
 
+A squared loss has a softness of 1/2 and no bound but its sign; the others have none, and bounds of size 1.
+
 For the Crammer-Singer loss, a row's `target - a` lies in the simplex instead of a box. Arrays that have an entry
 for each row and machine are of shape (rows, machines).
 """
@@ -27,10 +29,6 @@ class Loss(NamedTuple):
     kind: int
     is_squared: bool = False
     epsilon: float = 0.0
-
-    @property
-    def softness(self) -> float:
-        return 0.5 * self.is_squared
 
 
 @dataclass(frozen=True)
