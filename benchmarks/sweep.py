@@ -48,6 +48,12 @@ def words(rows, classes):
     return X, y
 
 
+def counts(rows, classes):
+    """Raw word counts, in texts of very different lengths."""
+    X, y = words(rows, classes)
+    return sp.csr_matrix(X.multiply(20 * np.random.default_rng(1).zipf(2, (rows, 1)))), y
+
+
 def rare(rows):
     X, y = blobs(rows, 10)
     return changed((X, y), rows=(y == 0) | (np.arange(rows) % 1000 < 2))
@@ -98,6 +104,7 @@ CASES = {
         for shape, data in (
             ("tall", lambda: blobs(20_000, 30, 4)),
             ("words", lambda: words(10_000, 4)),
+            ("counts", lambda: counts(3000, 2)),
             ("square", lambda: blobs(1500, 1000)),
             ("small", lambda: blobs(150, 4, 3)),
             ("2,000 rows", lambda: blobs(2000, 50)),

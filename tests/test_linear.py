@@ -163,3 +163,26 @@ def test_a_huge_C_on_few_rows_gives_the_shortest_interpolant(loss, rows, feature
     X, y = 1000 * rng.normal(size=(rows, features)), size * rng.normal(size=rows)
     shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
     assert_allclose(LinearSVR(loss=loss, C=1e5).fit(X, y).coef_, shortest, atol=1e-3 * abs(shortest).max())
+
+
+@pytest.mark.parametrize("intercept", [{}, {"intercept_scaling": 2}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("is_squared", [False, True])
+@pytest.mark.parametrize("rows", [80, 600])
+def test_wide_rows_of_very_different_lengths(intercept, is_squared, rows):
+    rng = np.random.default_rng(0)
+    rates = rng.lognormal(3, 1.2, (rows, 1)) / np.arange(1, 3001) ** 1.5
+    X, y = sp.csr_array(rng.poisson(rates) + (rng.random(rates.shape) < 1e-3) * 1.0), np.arange(rows) % 3
+    classifier = LinearSVC(loss="squared_" * is_squared + "hinge", **intercept).fit(X, y)
+    regressor = LinearSVR(epsilon=0.3, loss="squared_" * is_squared + "epsilon_insensitive", **intercept).fit(X, y)
+    excess = np.maximum(abs(y - regressor.predict(X)) - 0.3, 0) ** (1 + is_squared)
+    w = np.append(regressor.coef_, regressor.intercept_ / intercept.get("intercept_scaling", np.inf))
+    assert regressor.certificate_.primal == pytest.approx(w @ w / 2 + excess.sum())
+    assert regressor.certificate_.gap < 1e-3 * regressor.certificate_.primal
+    assert classifier.certificate_.primal == pytest.approx(objective(classifier, X, y))
+    K = dense(X @ X.T) + intercept.get("intercept_scaling", 0) ** 2 + np.eye(rows) * is_squared / 2
+    signs = np.where(y == 0, 1.0, -1.0)
+    box = signs * (np.inf if is_squared else 1)
+    best = solve_qp(K, signs, np.minimum(box, 0), np.maximum(box, 0), [] if intercept else [(1, 0)])[1]
+    first = classifier.certificate_.machines[0]
+    assert first.primal == pytest.approx(best, rel=1e-3 if rows > 500 else 1e-5)  # the reference can stop short
+    assert first.gap < (1e-3 if rows > 500 else 1e-10) * first.primal

@@ -25,6 +25,7 @@ MACHINES_PER_PASS = 8
 _INTERCEPT_SCALE = 0.1  # the intercept's squared feature, as a share of a typical row's squared norm
 _ENTRIES_PER_CALL = 3e7
 _PASSES_BEFORE_WAKING = 16
+_FIRST_CHECK, _BENEFIT_OF_DOUBT = 16, 1.5  # of the rate of convergence; the passes between checks double
 
 _STATE = np.dtype(
     [
@@ -186,7 +187,8 @@ def _start(problem: LinearProblem, progress: Progress) -> _Run:
         normals[:, machines:], normals[:, :machines] = 0, start[:, :-1].T
     if problem.intercept_penalty == 0:
         anchors = progress.w[:, -1].copy()
-        feature = _INTERCEPT_SCALE * (design.points.norms[problem.rows].sum() / problem.rows.size or 1.0)
+        norms = np.sort(design.points.norms[problem.rows[:: 1 + problem.rows.size // 100]])
+        feature = _INTERCEPT_SCALE * (norms[norms.size // 2] or norms[-1] or 1.0)
     else:
         anchors, feature = np.zeros(0), 1 / problem.intercept_penalty
     intercepts, scores, changes = np.zeros((3, stride))
@@ -200,13 +202,21 @@ def _start(problem: LinearProblem, progress: Progress) -> _Run:
 
 
 def coordinate_descent(problem: LinearProblem, progress: Progress, control: Control, most_passes: float) -> None:
-    """Leaves the status RUNNING if `most_passes` are not enough. A step is as many visits as there are rows."""
+    """Leaves the status RUNNING if `most_passes` are, or look to be, too few.
+
+    A step is as many visits as there are rows.
+    """
     run, machines, count = _start(problem, progress), problem.machines, problem.rows.size
     most_visits = int(count * min(most_passes, control.most_steps // 2 - progress.steps))
     visits_per_call = int(_ENTRIES_PER_CALL / (problem.design.entries_per_row + 10) / -(-machines // 8)) + 1
-    state, is_solved = run.state[0], False
+    state, is_solved, checkpoint, earlier = run.state[0], False, _FIRST_CHECK * count, np.inf
     while not is_solved and state["visits"] < most_visits and not control.is_out_of_time():
-        is_solved = _advance(run, min(most_visits, int(state["visits"]) + visits_per_call))
+        is_solved = _advance(run, min(most_visits, checkpoint, int(state["visits"]) + visits_per_call))
+        if state["visits"] == checkpoint and not is_solved:
+            gain, periods_left = state["violation"] / earlier, (most_visits - checkpoint) / (checkpoint / 2)
+            if state["violation"] * min(gain, 1) ** (_BENEFIT_OF_DOUBT * periods_left) > problem.tol:
+                break
+            checkpoint, earlier = 2 * checkpoint, max(float(state["violation"]), problem.tol)
     progress.w[:, :-1] = run.normals[:, :machines].T if run.is_in_lanes else run.normals
     progress.w[:, -1] = run.intercepts[:machines]
     progress.status, progress.violation = SOLVED if is_solved else RUNNING, float(state["violation"])

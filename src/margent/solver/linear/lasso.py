@@ -18,6 +18,7 @@ from margent.solver.problem import OUT_OF_PRECISION, OUT_OF_STEPS, RUNNING, SOLV
 _FEWEST_FEATURES = 200
 _SWEEPS, _ATTEMPTS = 20, 6
 _OPERATIONS_PER_ATTEMPT = 3e7
+_PATIENT_AFTER, _MOST_PATIENCE = 10, 30  # steps; a run that drags on minimises each model more closely
 _DAMPING = 1e-10
 _FRUITLESS_STEPS = 10
 _STEPS_PER_CALL = 32
@@ -124,10 +125,11 @@ def _find_direction(it: Iterate, run: _Run, model: _Model, hessian: NDArray) -> 
         for j in range(i):
             model.H[i, j] = model.H[j, i] = hessian[i, j]
         model.H[i, i] = hessian[i, i] + _DAMPING * (hessian[i, i] + 1e-6 * state.typical_cost)
+    operations = _OPERATIONS_PER_ATTEMPT * min(max(state.steps - _PATIENT_AFTER, 1), _MOST_PATIENCE)
     for _ in range(_ATTEMPTS):
         if _sweep(model, max(0.01 * state.violation, 0.1 * state.tol)):
             break
-        for _ in range(max(1, min(size, int(_OPERATIONS_PER_ATTEMPT / size**3)))):
+        for _ in range(max(1, min(size, int(operations / size**3)))):
             if _step_with_signs_held(model):
                 break
     for f in range(it.penalties.size):

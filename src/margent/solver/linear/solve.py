@@ -7,24 +7,31 @@ import numpy as np
 
 from margent.runtime.blas import single_threaded_blas
 from margent.solver.control import Control
+from margent.solver.linear.by_kernel import solve_by_kernel
 from margent.solver.linear.coordinate import MACHINES_PER_PASS, coordinate_descent
 from margent.solver.linear.lasso import lasso
 from margent.solver.linear.losses import objectives
 from margent.solver.linear.newton import newton
+from margent.solver.linear.newton_system import ALWAYS_SQUARE_UP_TO
 from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
 from margent.solver.linear.square import LARGEST_SQUARE
-from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, SOLVED
+from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED
 
 _WIDE_FROM = 400  # unknowns; or half as many as rows
 _EXACT_SHARE = 1e-6  # of `tol`
 _EXACT_STEPS = 80
 _DIRECT_STEPS, _PATH_TOL = 100, 0.1
 _SAMPLE_ABOVE, _SAMPLE_STRIDE = 100, 8  # rows per feature
-_FEWEST_PASSES, _MOST_PASSES = 50, 500
+_FEWEST_PASSES, _MOST_PASSES = 40, 500
 
 
 def _is_wide(unknowns: int, rows: int) -> bool:
     return unknowns > min(_WIDE_FROM, max(50, rows // 2))
+
+
+def _suits_kernel_solver(problem: LinearProblem) -> bool:
+    is_square_small = problem.unknowns <= min(LARGEST_SQUARE, max(ALWAYS_SQUARE_UP_TO, problem.rows.size))
+    return problem.loss.kind != SIMPLEX and not is_square_small
 
 
 def machines_per_problem(features: int, rows: int, is_l1: bool) -> int:
@@ -42,7 +49,9 @@ def solve_linear(
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
         if _is_wide(problem.unknowns, rows) and not problem.is_l1:
             coordinate_descent(finest, progress, control, _passes_worth_trying(problem))
-            if progress.status == SOLVED:
+            if progress.status == RUNNING and _suits_kernel_solver(problem):
+                solve_by_kernel(problem, progress, control, exact)
+            if progress.status != RUNNING:
                 return progress
             if problem.unknowns > LARGEST_SQUARE:  # conjugate gradients need a well-conditioned start
                 band = max(band, problem.stiffness / problem.spread / 30)
@@ -53,12 +62,16 @@ def solve_linear(
 
 
 def _passes_worth_trying(problem: LinearProblem) -> float:
-    """As many passes of coordinate descent as take about as long as Newton's method would. Times are in ns."""
+    """As many passes of coordinate descent as take about as long as the method that would follow. Times are in ns."""
     design, rows, side = problem.design, problem.rows.size, min(problem.unknowns, problem.rows.size)
-    systems = 1 if problem.loss.kind == SIMPLEX else problem.machines
-    newton_time = systems * (10 if problem.loss.is_squared else 40) * (side**3 / 150 + 2 * side**2 + 1e5)
-    entry_time = -(-problem.machines // 8) if design.is_sparse else 0.15 * problem.machines
-    return min(max(newton_time / rows / (20 + entry_time * design.entries_per_row), _FEWEST_PASSES), _MOST_PASSES)
+    if _suits_kernel_solver(problem):
+        other_time = problem.machines * (3e5 + rows**2 * (0.3 + 0.005 * design.entries_per_row))
+    else:
+        systems = 1 if problem.loss.kind == SIMPLEX else problem.machines
+        other_time = systems * (10 if problem.loss.is_squared else 40) * (side**3 / 150 + 2 * side**2 + 1e5)
+    entry_time = 1 + 2 * (problem.machines > 1) if design.is_sparse else 0.15 * problem.machines
+    pass_time = rows * (20 + entry_time * design.entries_per_row)
+    return min(max(other_time / pass_time, _FEWEST_PASSES), _MOST_PASSES)
 
 
 def _sample_of(problem: LinearProblem) -> LinearProblem:
