@@ -19,6 +19,8 @@ _WORTH_SKIPPING = 2e7  # operations
 _FEW_ROWS, _MANY_COLUMNS = 4, 4096
 _WORTH_SHARING = 64  # operations per entry; below, computing is about as quick as copying
 
+_Parts = tuple[Tiles, Floats, Rounding, float, int]
+
 
 class TiledGram(Gram):
     """The three operations, given the tiles."""
@@ -64,10 +66,12 @@ class TiledGram(Gram):
 class RadialGram(TiledGram):
     """A radial kernel, whose large products skip the pairs that are too far apart to count."""
 
-    locality: Locality
+    def __init__(self, locality: Locality, *parts: *_Parts) -> None:
+        super().__init__(*parts)
+        self._locality = locality
 
     def block(self, rows: Indices, cols: Indices, out: NDArray) -> None:
-        cells = self.locality.cells() if rows.size <= _FEW_ROWS and cols.size >= _MANY_COLUMNS else None
+        cells = self._locality.cells() if rows.size <= _FEW_ROWS and cols.size >= _MANY_COLUMNS else None
         if cells is None:
             return super().block(rows, cols, out)
         near = cells.near(rows, cols, self.dtype)
@@ -90,13 +94,15 @@ class RadialGram(TiledGram):
         return (Gram if has_cells else TiledGram).products(self, rows, cols, coefs, row_starts, col_starts)
 
     def _cells_for(self, entries: int) -> Cells | None:
-        return self.locality.cells() if entries * self.cost >= _WORTH_SKIPPING else None
+        return self._locality.cells() if entries * self.cost >= _WORTH_SKIPPING else None
 
 
 class LinearGram(TiledGram):
     """The linear kernel, whose products go through w and so need no kernel values."""
 
-    design: Design
+    def __init__(self, design: Design, *parts: *_Parts) -> None:
+        super().__init__(*parts)
+        self.design = design
 
     def product(self, rows: Indices, cols: Indices, coefs: Floats) -> Floats:
         if coefs.ndim == 2:
@@ -128,13 +134,9 @@ def coordinate_gram(kernel: Kernel, layout: Layout, X: Matrix, rows: Indices, th
         matrix, norms = encoding.tiles(points, points, threads), points.norms
         parts = matrix, encoding.diagonal(norms), encoding.rounding(norms), encoding.cost, batch
         if locality is not None:
-            radial = RadialGram(*parts)
-            radial.locality = locality
-            return radial
+            return RadialGram(locality, *parts)
         if kernel.function == "linear" and dtype is np.float64:
-            linear = LinearGram(*parts)
-            linear.design = Design(points, layout.stored_features, threads)
-            return linear
+            return LinearGram(Design(points, layout.stored_features, threads), *parts)
         return TiledGram(*parts)
 
     return Gram.with_twin(build, rough)

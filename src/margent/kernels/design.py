@@ -162,10 +162,11 @@ class Design:
         indptr = points.indptr.astype(np.int32) if points.values.size < 2**31 else points.indptr
         return sp.csr_array((points.values, points.indices, indptr), shape=(points.norms.size, self.features))
 
-    def part(self, rows: Indices, columns: Indices) -> "Design":
+    def part(self, rows: Indices, columns: Indices) -> Matrix:
         is_tall = rows.size > self.points.norms.size / 2
-        part = self.matrix[:, columns][rows] if is_tall else self.matrix[rows][:, columns]
-        return Design.as_it_is(part, self.threads)
+        if not self.is_sparse:
+            return self.matrix[rows] if columns.size == self.features else self.matrix[rows].take(columns, axis=1)
+        return self.matrix[:, columns][rows] if is_tall else self.matrix[rows][:, columns]
 
     def scores(self, rows: Indices, w: Floats, out: Floats | None = None) -> Floats:
         """Z[rows] @ w.T."""

@@ -11,7 +11,7 @@ from margent.kernels.gram import Floats, Gram, Indices
 from margent.machines.schemes import Scheme, Tasks
 from margent.runtime.compile import compiled
 from margent.solver.linear.problem import HINGE, TUBE, Loss
-from margent.solver.problem import NO_MARGIN, SOLVED, VARIABLE, Batch, new_variables
+from margent.solver.problem import NO_MARGIN, SOLVED, Batch, margin_variables, new_variables, tube_variables
 
 EXACT_UP_TO = 500  # distinct rows; so few are solved as far as float64 allows
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -64,11 +64,6 @@ def target_scale(targets: Floats) -> float:
 def _capped(scales: Floats, batch: Batch) -> Floats:
     """LIBSVM's `tol` is absolute. Scales above 1 loosen it only as far as rounding demands."""
     return np.minimum(scales, np.maximum(1, 1e6 * batch.problems["noise"]))
-
-
-def margin_variables(rows: Indices, signs: Floats, bounds: Floats, ridge: ArrayLike | None = None) -> NDArray:
-    signed = bounds * signs
-    return new_variables(rows, signs, np.minimum(signed, 0), np.maximum(signed, 0), ridge=ridge)
 
 
 def _rescaled(guess: Floats, bounds: Floats, sizes: Indices) -> Floats:
@@ -226,18 +221,10 @@ class NuMargin(Margin):
 
 @dataclass(frozen=True)
 class _Regression(Formulation):
-    """Each row has a variable that pulls the function up, and then one that pulls it down."""
-
     C: float
 
     def _variables(self, tasks: Tasks, epsilon: float) -> NDArray:
-        values, bounds = tasks.targets - self._offset(tasks), self.C * tasks.weights
-        variables = np.zeros((2, values.size), VARIABLE)
-        up, down = variables
-        variables["row"] = tasks.rows
-        up["target"], up["hi"] = values - epsilon, bounds
-        down["target"], down["lo"] = values + epsilon, -bounds
-        return variables.ravel()
+        return tube_variables(tasks.rows, tasks.targets - self._offset(tasks), epsilon, self.C * tasks.weights)
 
     @staticmethod
     def _offset(tasks: Tasks) -> float:

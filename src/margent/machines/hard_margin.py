@@ -13,7 +13,7 @@ from margent.kernels.design import Design
 from margent.kernels.duplicates import first_equal_rows
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.kernels.layout import Layout
-from margent.machines.formulations import NuMargin, Solution, margin_variables
+from margent.machines.formulations import NuMargin, Solution
 from margent.machines.grams import gram_of
 from margent.machines.held_out import calibrate
 from margent.machines.model import Model
@@ -22,7 +22,7 @@ from margent.machines.training import Fit, Trainer, Wave
 from margent.runtime.blas import single_threaded_blas
 from margent.runtime.threads import each
 from margent.solver.linear.nearest_points import nearest_points
-from margent.solver.problem import NO_MARGIN, OUT_OF_PRECISION, SOLVED, Batch
+from margent.solver.problem import NO_MARGIN, OUT_OF_PRECISION, SOLVED, Batch, margin_variables
 from margent.solver.solve import Solver
 
 _COORDINATES_FIRST_UP_TO, _COORDINATES_UP_TO = 200, 2048  # features

@@ -9,9 +9,9 @@ import numpy as np
 
 from margent.kernels.gram import Floats
 from margent.machines.calibration import FOLDS, Sigmoids, deal_folds, fit_sigmoids, folds_needed
-from margent.machines.formulations import Solution, margin_variables
+from margent.machines.formulations import Solution
 from margent.machines.schemes import Tasks
-from margent.solver.problem import Batch
+from margent.solver.problem import Batch, margin_variables
 from margent.solver.solve import Solver
 
 _FOLD_TOL = 0.05

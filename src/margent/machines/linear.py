@@ -57,7 +57,7 @@ class LinearTrainer:
     def train(self, X: Matrix, targets: np.ndarray, weights: Floats, previous: Floats | None = None) -> LinearFit:
         """`targets` are class numbers, or values for the TUBE loss. `previous` holds normals, with intercepts last."""
         features = X.shape[1]
-        if not (sp.issparse(X) and 0 < 4 * X.nnz < features):
+        if not (sp.issparse(X) and 0 < X.nnz < 2 * features):
             return self._train(X, targets, weights, previous)
         used = used_columns(X)  # an empty column has no weight, and should cost no time
         if previous is not None:

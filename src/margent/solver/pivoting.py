@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from margent.runtime.compile import compiled, internal
-from margent.simd.functions import fma
-from margent.simd.vector import add_scaled, lanes, load, splat, total
+from margent.simd.vector import add_scaled, lanes, load
+from margent.solver.cholesky import drop_line, solve_lower, solve_upper
 from margent.solver.problem import OUT_OF_STEPS, RUNNING, SOLVED, STALLED
 
 _REGISTERS = 2
@@ -57,27 +57,6 @@ class ActiveSet(NamedTuple):
 
 
 @internal
-def _solve_lower(factor: NDArray, x: NDArray, count: int) -> None:
-    width = lanes(x, _REGISTERS)
-    for i in range(count):
-        whole, sums = i - i % width, splat(x, 0, _REGISTERS)
-        for k in range(0, whole, width):
-            sums = fma(load(factor, i * factor.shape[1] + k, _REGISTERS), load(x, k, _REGISTERS), sums)
-        rest = x[i] - total(sums)
-        for k in range(whole, i):
-            rest -= factor[i, k] * x[k]
-        x[i] = rest / factor[i, i]
-
-
-@internal
-def _solve_upper(factor: NDArray, x: NDArray, count: int) -> None:
-    for i in range(count - 1, -1, -1):
-        x[i] = value = x[i] / factor[i, i]
-        for k in range(i):
-            x[k] -= factor[i, k] * value
-
-
-@internal
 def _join(active: ActiveSet, variables: NDArray, new: int, least_pivot: float) -> None:
     """Make a variable a member, unless its pivot is below that share of its curvature."""
     Q, counters, count = active.Q, active.counters, active.counters[_COUNT]
@@ -90,7 +69,7 @@ def _join(active: ActiveSet, variables: NDArray, new: int, least_pivot: float) -
         other = active.members[k]
         its_anchor = counters[_ANCHOR + variables[other].group]
         row[k] = (Q[new, other] - Q[anchor, other]) - (Q[new, its_anchor] - Q[anchor, its_anchor])
-    _solve_lower(active.factor, row, count)
+    solve_lower(active.factor, row, count)
     ridge = _RIDGE * (abs(Q[new, new]) + abs(Q[anchor, anchor])) + 1e-290
     pivot = curvature = (Q[new, new] - Q[anchor, new]) - (Q[new, anchor] - Q[anchor, anchor])
     for k in range(count):
@@ -112,17 +91,9 @@ def _leave(active: ActiveSet, variables: NDArray, old: int) -> None:
     place = 0
     while members[place] != old:
         place += 1
-    cosines, sines = active.direction, active.change
-    for i in range(place, count - 1):  # move the later rows up, and rotate them back to a triangle
-        members[i], source, target = members[i + 1], factor[i + 1], factor[i]
-        for k in range(place):
-            target[k] = source[k]
-        carried = source[place]
-        for k in range(place, i):
-            target[k] = cosines[k] * carried + sines[k] * source[k + 1]
-            carried = cosines[k] * source[k + 1] - sines[k] * carried
-        target[i] = np.sqrt(carried * carried + source[i + 1] * source[i + 1])
-        cosines[i], sines[i] = carried / target[i], source[i + 1] / target[i]
+    drop_line(factor, place, count, active.direction, active.change)
+    for i in range(place, count - 1):
+        members[i] = members[i + 1]
     counters[_COUNT] -= 1
 
 
@@ -134,11 +105,11 @@ def _newton_step(active: ActiveSet, variables: NDArray) -> int:
     for k in range(count):
         v = variables[members[k]]
         direction[k] = v.gradient - variables[counters[_ANCHOR + v.group]].gradient
-    _solve_lower(active.factor, direction, count)
+    solve_lower(active.factor, direction, count)
     slope = longest = 0.0
     for k in range(count):
         slope += direction[k] * direction[k]
-    _solve_upper(active.factor, direction, count)
+    solve_upper(active.factor, direction, count)
     for group in range(2):
         if counters[_ANCHOR + group] != _NONE:
             members[moving], direction[moving] = counters[_ANCHOR + group], 0.0

@@ -72,6 +72,24 @@ def new_variables(
     return variables
 
 
+def margin_variables(
+    rows: NDArray[np.intp], signs: NDArray, bounds: NDArray, ridge: ArrayLike | None = None
+) -> NDArray:
+    """A classifier's: each has its row's sign."""
+    signed = bounds * signs
+    return new_variables(rows, signs, np.minimum(signed, 0), np.maximum(signed, 0), ridge=ridge)
+
+
+def tube_variables(rows: NDArray[np.intp], values: NDArray, epsilon: float, bounds: NDArray) -> NDArray:
+    """A regression's: for each row one that pulls the function up, and then for each row one that pulls it down."""
+    variables = np.zeros((2, values.size), VARIABLE)
+    up, down = variables
+    variables["row"] = rows
+    up["target"], up["hi"] = values - epsilon, bounds
+    down["target"], down["lo"] = values + epsilon, -bounds
+    return variables.ravel()
+
+
 class Batch(NamedTuple):
     """Problems over one kernel matrix, with their variables end to end. The solver works on it in place."""
 

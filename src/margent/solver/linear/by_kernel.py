@@ -1,7 +1,7 @@
-"""Wide rows of very different lengths, such as raw word counts, are best left to the kernel solver.
+"""Wide problems on which coordinate descent crawls, and whose Hessian is too large, go to the kernel solver.
 
-Coordinate descent crawls on them, and a Hessian is too large. The kernel solver's steps are of second order in
-a pair of rows, and it keeps the products between rows that it has computed.
+Long rows that are nearly equal but differ in their targets are the usual cause. The kernel solver's steps are of
+second order in a pair of rows, and it keeps the products between rows that it has computed.
 """
 
 import math
@@ -17,7 +17,7 @@ from margent.kernels.kernel import Kernel
 from margent.kernels.layout import Layout, Matrix
 from margent.solver.control import UNLIMITED, Control
 from margent.solver.linear.problem import HINGE, LinearProblem, Progress
-from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED, Batch, new_variables
+from margent.solver.problem import RUNNING, SOLVED, Batch, margin_variables, new_variables, tube_variables
 from margent.solver.solve import Solver
 
 _FLOAT32_UP_TO = 20_000  # rows; on more, products through w gain more
@@ -32,12 +32,13 @@ def solve_by_kernel(problem: LinearProblem, progress: Progress, control: Control
     parts = [_variables(problem, targets, is_free) for targets in problem.targets.T]
     batch = Batch.of(np.concatenate(parts), [part.size for part in parts])
     batch.problems["inherits"][1:] = True
+    batch.start_near(np.concatenate([_guess(problem, duals, is_free) for duals in progress.duals.T]))
     solver = Solver(gram, replace(control, most_steps=most_steps), control.memory // 2, exact)
     solver.solve(batch, lambda batch: np.ones(len(parts)), problem.tol)
 
-    statuses, steps = batch.problems["status"].tolist(), int(batch.problems["steps"].max())
-    stops = [status for status in statuses if status in (OUT_OF_STEPS, OUT_OF_TIME)]
-    if not stops and set(statuses) != {SOLVED}:
+    statuses, steps = batch.problems["status"], int(batch.problems["steps"].max())
+    stops = statuses[batch.was_stopped].tolist()
+    if not stops and (statuses != SOLVED).any():
         progress.status = RUNNING
         return
     for machine, w in enumerate(progress.w):
@@ -65,13 +66,17 @@ def _matrix(problem: LinearProblem) -> Matrix:
 def _variables(problem: LinearProblem, targets: Floats, is_free: bool) -> NDArray:
     loss, costs, rows = problem.loss, problem.costs, np.arange(targets.size)
     bounds = np.where(costs > 0, np.inf, 0.0) if loss.is_squared else costs
-    ridge = np.divide(0.5, costs, out=np.zeros(costs.size), where=costs > 0) if loss.is_squared else None
     if loss.kind == HINGE:
-        lo, hi = np.where(targets > 0, 0, -bounds), np.where(targets > 0, bounds, 0)
-        parts = [new_variables(rows, targets, lo, hi, ridge=ridge)]
+        variables = margin_variables(rows, targets, bounds)
     else:
-        parts = [new_variables(rows, targets - loss.epsilon, 0, bounds, ridge=ridge)]
-        parts.append(new_variables(rows, targets + loss.epsilon, -bounds, 0, ridge=ridge))
-    if not is_free:
-        parts.append(new_variables(np.array([targets.size]), 0.0, -np.inf, np.inf))
-    return np.concatenate(parts)
+        variables = tube_variables(rows, targets, loss.epsilon, bounds)
+    if loss.is_squared:
+        variables["ridge"] = np.divide(0.5, costs, out=np.zeros(costs.size), where=costs > 0)[variables["row"]]
+    return variables if is_free else np.concatenate((variables, new_variables(rows[-1:] + 1, 0.0, -np.inf, np.inf)))
+
+
+def _guess(problem: LinearProblem, duals: Floats, is_free: bool) -> Floats:
+    """For each variable. Those of a tube are then cut to their own side."""
+    beta = problem.costs * duals
+    guess = np.tile(beta, 1 if problem.loss.kind == HINGE else 2)
+    return guess if is_free else np.append(guess, -beta.sum())

@@ -22,6 +22,7 @@ from margent.kernels.gram import Floats, Indices
 from margent.solver.problem import RUNNING
 
 HINGE, TUBE, SIMPLEX = range(3)
+_FINEST_TOL = 1e-8  # of the spread
 _HELD_AT_ZERO = 1e250  # a penalty that nothing can pull against
 
 
@@ -72,6 +73,13 @@ class LinearProblem:
         if self.totals is not None:
             penalties[-self.totals.size :] = 0
         return penalties
+
+    def tol_for_small_gap(self, duals: Floats) -> float:
+        """Where the margin is all but hard, the objective is so small that violations of `tol` would swamp it."""
+        if self.loss.is_squared or self.needs_duals:
+            return self.tol
+        typical = float(abs(duals).sum()) / max(int(np.count_nonzero(duals)), 1)
+        return min(self.tol, max(10 * typical * self.tol, _FINEST_TOL * self.spread))
 
     def scores(self, w: Floats) -> Floats:
         return self.design.scores(self.rows, w)

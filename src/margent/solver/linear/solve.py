@@ -9,20 +9,20 @@ from margent.runtime.blas import single_threaded_blas
 from margent.solver.control import Control
 from margent.solver.linear.by_kernel import solve_by_kernel
 from margent.solver.linear.coordinate import MACHINES_PER_PASS, coordinate_descent
-from margent.solver.linear.lasso import lasso
+from margent.solver.linear.l1.solve import solve_l1
 from margent.solver.linear.losses import objectives
 from margent.solver.linear.newton import newton
 from margent.solver.linear.newton_system import ALWAYS_SQUARE_UP_TO
-from margent.solver.linear.problem import SIMPLEX, LinearProblem, Progress
+from margent.solver.linear.problem import SIMPLEX, TUBE, LinearProblem, Progress
 from margent.solver.linear.square import LARGEST_SQUARE
 from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED
 
 _WIDE_FROM = 400  # unknowns; or half as many as rows
 _EXACT_SHARE = 1e-6  # of `tol`
 _EXACT_STEPS = 80
-_DIRECT_STEPS, _PATH_TOL = 100, 0.1
 _SAMPLE_ABOVE, _SAMPLE_STRIDE = 100, 8  # rows per feature
-_FEWEST_PASSES, _MOST_PASSES = 40, 500
+_FEWEST_PASSES = 20
+_CACHED_ENTRIES = 3e6
 
 
 def _is_wide(unknowns: int, rows: int) -> bool:
@@ -58,20 +58,26 @@ def solve_linear(
         elif start is None and rows > _SAMPLE_ABOVE * (features + 50):
             progress.w, band = solve_linear(_sample_of(problem), control).w, 0.2
         _second_order(problem, progress, control, band)
-        return _polished(finest, progress, control) if exact and progress.status == SOLVED else progress
+        finest = finest if exact else replace(problem, tol=problem.tol_for_small_gap(progress.duals))
+        is_rough = progress.status == SOLVED and (exact or progress.violation > finest.tol)
+        return _polished(finest, progress, control) if is_rough else progress
 
 
 def _passes_worth_trying(problem: LinearProblem) -> float:
     """As many passes of coordinate descent as take about as long as the method that would follow. Times are in ns."""
     design, rows, side = problem.design, problem.rows.size, min(problem.unknowns, problem.rows.size)
     if _suits_kernel_solver(problem):
-        other_time = problem.machines * (3e5 + rows**2 * (0.3 + 0.005 * design.entries_per_row))
+        if problem.loss.kind == TUBE:  # nearly all rows are free, which the kernel solver likes least
+            return math.inf
+        other_time = problem.machines * (1e6 + rows**2 * (1 + 0.015 * design.entries_per_row))
     else:
         systems = 1 if problem.loss.kind == SIMPLEX else problem.machines
-        other_time = systems * (10 if problem.loss.is_squared else 40) * (side**3 / 150 + 2 * side**2 + 1e5)
-    entry_time = 1 + 2 * (problem.machines > 1) if design.is_sparse else 0.15 * problem.machines
+        steps = (10 if problem.loss.is_squared else 40) + 5 * math.log10(min(1 + problem.stiffness, 1e10))
+        other_time = systems * steps * (side**3 / 150 + 2 * side**2 + 1e5)
+    dense_time = 0.15 * problem.machines + 0.4 * (rows * design.features > _CACHED_ENTRIES)
+    entry_time = 1 + 2 * (problem.machines > 1) if design.is_sparse else dense_time
     pass_time = rows * (20 + entry_time * design.entries_per_row)
-    return min(max(other_time / pass_time, _FEWEST_PASSES), _MOST_PASSES)
+    return max(other_time / pass_time, _FEWEST_PASSES)
 
 
 def _sample_of(problem: LinearProblem) -> LinearProblem:
@@ -95,23 +101,10 @@ def _polished(finest: LinearProblem, solved: Progress, control: Control) -> Prog
     return min(options, key=lambda option: sum(gap for _, gap in objectives(finest, option)))
 
 
-def _lasso_or_path(problem: LinearProblem, progress: Progress, control: Control) -> None:
-    """Where C is so large that every step ends at the next kink, it is approached from below."""
-    lasso(problem, progress, replace(control, most_steps=min(control.most_steps, progress.steps + _DIRECT_STEPS)))
-    if progress.status != OUT_OF_STEPS or progress.steps >= control.most_steps:
-        return
-    if progress.violation > 1:
-        first_pull = abs(problem.pull(problem.targets)[:, :-1]).max()
-        progress.w[...] = 0
-        for power in range(math.ceil(math.log10(max(first_pull, 1))), 0, -1):
-            lasso(replace(problem, costs=problem.costs / 10.0**power, tol=_PATH_TOL), progress, control)
-    lasso(problem, progress, control)
-
-
 def _second_order(problem: LinearProblem, progress: Progress, control: Control, first_band: float) -> None:
     """`first_band` is a share of the targets' spread."""
     if problem.is_l1:
-        return _lasso_or_path(problem, progress, control)
+        return solve_l1(problem, progress, control)
     if len(progress.w) == 1 or problem.loss.kind == SIMPLEX:
         return newton(problem, progress, control, first_band * problem.spread)
     machines = [
