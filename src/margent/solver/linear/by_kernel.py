@@ -34,11 +34,12 @@ def solve_by_kernel(problem: LinearProblem, progress: Progress, control: Control
     batch.problems["inherits"][1:] = True
     batch.start_near(np.concatenate([_guess(problem, duals, is_free) for duals in progress.duals.T]))
     solver = Solver(gram, replace(control, most_steps=most_steps), control.memory // 2, exact)
-    solver.solve(batch, lambda batch: np.ones(len(parts)), problem.tol)
+    finer = problem.tol_for_small_gap(progress.duals)
+    solver.solve(batch, lambda batch: np.ones(len(parts)), finer)
 
     statuses, steps = batch.problems["status"], int(batch.problems["steps"].max())
     stops = statuses[batch.was_stopped].tolist()
-    if not stops and (statuses != SOLVED).any():
+    if not stops and batch.proven_violations.max() > problem.tol:
         progress.status = RUNNING
         return
     for machine, w in enumerate(progress.w):

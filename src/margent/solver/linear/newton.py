@@ -137,7 +137,7 @@ def newton(problem: LinearProblem, progress: Progress, control: Control, first_b
         lines = run.downhill.reshape(1, -1), it.direction.reshape(1, -1)
         advance = partial(_advance_alone, it, run, Square.of(problem), *lines)
     else:
-        advance = partial(_advance_on_threads, problem, it, run, NewtonSystem(problem, it))
+        advance = partial(_advance_on_threads, problem, it, run, NewtonSystem(problem, it, control))
     drive(advance, state, progress, control)
     progress.duals_give_w = bool(state["duals_give_w"])
     progress.soft_band = float(state["band"]) if state["is_softened"] else 0.0

@@ -4,6 +4,7 @@ It is solved in whichever is small, the entries of w or the rows that have curva
 if neither is.
 """
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
 
 from margent.kernels.gram import Floats, Indices
+from margent.solver.control import Control
 from margent.solver.linear.iterate import Iterate
 from margent.solver.linear.problem import SIMPLEX, LinearProblem
 from margent.solver.linear.square import LARGEST_SQUARE, Square, list_changes, solve_definite, update_square
@@ -27,8 +29,8 @@ def _solved(matrix: Floats, ridge: Floats, right: Floats) -> Floats:
 
 
 class NewtonSystem:
-    def __init__(self, problem: LinearProblem, it: Iterate) -> None:
-        self._problem, self._design, self._it = problem, problem.design, it
+    def __init__(self, problem: LinearProblem, it: Iterate, control: Control) -> None:
+        self._problem, self._design, self._it, self._control = problem, problem.design, it, control
 
     def solve(self, curvatures: Floats, penalties: Floats, downhill: Floats) -> Floats:
         unknowns = self._problem.unknowns
@@ -94,9 +96,15 @@ class NewtonSystem:
                 scores -= scores.mean(axis=1, where=support, keepdims=True)
             return (penalties * w + self._design.pull(rows, weights * scores)).ravel()
 
-        shape = (downhill.size, downhill.size)
+        def keep(latest: Floats) -> None:
+            direction[:] = latest
+            if self._control.is_out_of_time():
+                raise TimeoutError
+
+        shape, direction = (downhill.size, downhill.size), np.zeros(downhill.size)
         system, preconditioner = LinearOperator(shape, times, dtype=float), sp.diags_array(scaling.ravel())
-        direction, _ = cg(system, downhill.ravel(), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=preconditioner)
+        with suppress(TimeoutError):
+            cg(system, downhill.ravel(), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=preconditioner, callback=keep)
         return direction.reshape(downhill.shape)
 
 

@@ -76,10 +76,11 @@ class LinearProblem:
 
     def tol_for_small_gap(self, duals: Floats) -> float:
         """Where the margin is all but hard, the objective is so small that violations of `tol` would swamp it."""
-        if self.loss.is_squared or self.needs_duals:
+        if self.needs_duals or self.is_l1:
             return self.tol
         typical = float(abs(duals).sum()) / max(int(np.count_nonzero(duals)), 1)
-        return min(self.tol, max(10 * typical * self.tol, _FINEST_TOL * self.spread))
+        wanted = 10 * typical * self.tol
+        return min(self.tol, max(wanted**0.5 if self.loss.is_squared else wanted, _FINEST_TOL * self.spread))
 
     def scores(self, w: Floats) -> Floats:
         return self.design.scores(self.rows, w)

@@ -6,20 +6,31 @@ steps whatever the scales. With w = u - v, and g the pull of the dual variables 
     alpha * (margin - 1 + alpha / (2 cost)),    u * (penalty - g),    v * (penalty + g).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import cho_solve
 
 from margent.kernels.gram import Floats
 from margent.solver.control import Control
-from margent.solver.linear.iterate import Iterate
-from margent.solver.linear.newton_system import NewtonSystem
 from margent.solver.linear.problem import LinearProblem, Progress
+from margent.solver.linear.square import solve_definite
 from margent.solver.problem import RUNNING
 
 _MOST_STEPS = 100
-_GOAL = 1e-8  # the sum of the products, as a share of the penalty
+_GOAL, _USEFUL = 1e-8, 1e-2  # the sum of the products, as a share of the penalty
 _TO_BOUNDARY = 0.995
+
+# Given (a, b), it finds  dalpha = curvatures * (a - margins(dw))  and  dw = ease * (b + pull(dalpha)).
+_System = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+def _inverse(matrix: Floats, ridge: Floats) -> Callable[[Floats], Floats]:
+    factor, nothing = np.zeros(matrix.shape), np.zeros((1, len(matrix)))
+    solve_definite(np.ascontiguousarray(matrix), ridge, factor, nothing, nothing, len(matrix))
+    return lambda right: cho_solve((factor.T, False), right, check_finite=False)
 
 
 class _Interior:
@@ -27,11 +38,32 @@ class _Interior:
 
     def __init__(self, problem: LinearProblem) -> None:
         self._problem, self._signs = problem, problem.targets[:, 0]
-        self._system = NewtonSystem(problem, Iterate.of(problem, Progress.at_zero(problem)))
         self._split = problem.design.features + (0 < problem.intercept_penalty < np.inf)  # entries of w with a u and v
-        self._penalties, self.w = problem.penalties[: self._split], np.zeros(problem.design.features + 1)
-        self.slack = np.concatenate((np.ones(problem.rows.size), self._penalties, self._penalties))
-        self.x = 2 * problem.costs.mean() / self.slack
+        self._penalties, self._w = problem.penalties[: self._split], np.zeros(problem.design.features + 1)
+        self._slack = np.concatenate((np.ones(problem.rows.size), self._penalties, self._penalties))
+        self._x = 2 * problem.costs.mean() / self._slack
+
+    @property
+    def gap(self) -> float:
+        _, u, v = self._parts(self._x)
+        return float(self._x @ self._slack / (self._penalties @ (u + v)))
+
+    def step(self) -> None:
+        system, products = self._system(), self._x * self._slack
+        _, dx, dslack = self._direction(system, -products)
+        length = self._longest(dx, dslack)
+        gain = (self._x + length * dx) @ (self._slack + length * dslack) / products.sum()
+        dw, dx, dslack = self._direction(system, products.mean() * gain**3 - products - dx * dslack)
+        length = _TO_BOUNDARY * self._longest(dx, dslack)
+        self._w, self._x, self._slack = self._w + length * dw, self._x + length * dx, self._slack + length * dslack
+        _, u, v = self._parts(self._x)
+        self._w[: self._split] = u - v
+
+    def with_zeros(self) -> Floats:
+        """w, less the entries that are vanishing faster than their slack."""
+        (_, u, v), (_, zu, zv), w = self._parts(self._x), self._parts(self._slack), self._w.copy()
+        w[: self._split] *= (u + v) / (u + v).mean() > np.minimum(zu, zv) / self._penalties
+        return w
 
     def _parts(self, joined: Floats) -> list[Floats]:
         return np.split(joined, [self._signs.size, self._signs.size + self._split])
@@ -42,59 +74,56 @@ class _Interior:
     def _pull(self, alpha: Floats) -> Floats:
         return self._problem.design.pull(self._problem.rows, (self._signs * alpha)[:, None])[0]
 
-    def _direction(self, products: Floats) -> tuple[Floats, Floats, Floats]:
-        """Of w, x and the slack: toward where each slack is what it stands for, and the products have changed so."""
-        problem, split = self._problem, self._split
-        (alpha, u, v), (s, zu, zv), (of_alpha, of_u, of_v) = map(self._parts, (self.x, self.slack, products))
-        pull, softness = self._pull(alpha), 0.5 / problem.costs
-        miss_u, miss_v = self._penalties - pull[:split] - zu, self._penalties + pull[:split] - zv
-        curvatures = 1 / (s / alpha + softness)
-        wanted = of_alpha / alpha - (self._margins(self.w) - 1 + softness * alpha - s)
-        ridge, downhill = np.maximum(problem.penalties, 1e-12 * curvatures.mean()), pull
-        ridge[:split] = 1 / (u / zu + v / zv)
-        downhill[:split] = ridge[:split] * ((of_u - u * miss_u) / zu - (of_v - v * miss_v) / zv)
-        dw = self._system.solve(curvatures, ridge, (downhill + self._pull(curvatures * wanted))[None])[0]
-        dalpha = curvatures * (wanted - self._margins(dw))
-        dpull = self._pull(dalpha)[:split]
-        dz = np.concatenate((miss_u - dpull, miss_v + dpull))
-        rest = slice(alpha.size, None)
-        dx = np.concatenate((dalpha, (products[rest] - self.x[rest] * dz) / self.slack[rest]))
-        return dw, dx, np.concatenate(((of_alpha - s * dalpha) / alpha, dz))
-
     def _longest(self, dx: Floats, dslack: Floats) -> float:
-        return 1 / max(1.0, (-dx / self.x).max(), (-dslack / self.slack).max())
+        return 1 / max(1.0, (-dx / self._x).max(), (-dslack / self._slack).max())
 
-    def step(self) -> bool:
-        """Returns whether another is due."""
-        products = self.x * self.slack
-        _, dx, dslack = self._direction(-products)
-        length = self._longest(dx, dslack)
-        gain = (self.x + length * dx) @ (self.slack + length * dslack) / products.sum()
-        dw, dx, dslack = self._direction(products.mean() * gain**3 - products - dx * dslack)
-        length = _TO_BOUNDARY * self._longest(dx, dslack)
-        if not np.isfinite(dx @ dslack):
-            return False
-        self.w, self.x, self.slack = self.w + length * dw, self.x + length * dx, self.slack + length * dslack
-        _, u, v = self._parts(self.x)
-        self.w[: self._split] = u - v
-        return bool(self.x @ self.slack > _GOAL * (self._penalties @ (u + v)))
+    def _system(self) -> _System:
+        """Factored in the features or in the rows, whichever are fewer."""
+        problem, (alpha, u, v), (s, zu, zv) = self._problem, self._parts(self._x), self._parts(self._slack)
+        curvatures, ease = 1 / (s / alpha + 0.5 / problem.costs), 1 / problem.penalties.clip(1e-100)
+        ease[: self._split] = u / zu + v / zv
 
-    def with_zeros(self) -> Floats:
-        """w, less the entries that are vanishing faster than their slack."""
-        (_, u, v), (_, zu, zv), w = self._parts(self.x), self._parts(self.slack), self.w.copy()
-        w[: self._split] *= (u + v) / (u + v).mean() > np.minimum(zu, zv) / self._penalties
-        return w
+        def in_features(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+            dw = inverse(b + self._pull(curvatures * a))
+            return curvatures * (a - self._margins(dw)), dw
+
+        def in_rows(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+            dalpha = self._signs * inverse(self._signs * (a - self._margins(ease * b)))
+            return dalpha, ease * (b + self._pull(dalpha))
+
+        if problem.unknowns <= problem.rows.size:
+            inverse = _inverse(problem.design.square(problem.rows, curvatures), 1 / ease)
+            return in_features
+        X = problem.design.matrix[problem.rows] * np.sqrt(ease[:-1])
+        inner = (X @ X.T).toarray() if sp.issparse(X) else X @ X.T
+        if problem.intercept_penalty == 0:  # enough to leave it as good as free
+            ease[-1] = 100 * (inner.diagonal() + 1 / curvatures).mean()
+        inverse = _inverse(inner + ease[-1], 1 / curvatures)
+        return in_rows
+
+    def _direction(self, system: _System, changes: Floats) -> tuple[Floats, Floats, Floats]:
+        """Of w, x and the slack: to where each slack is what it stands for, and the products have changed so."""
+        (alpha, u, v), (s, zu, zv), (of_alpha, of_u, of_v) = map(self._parts, (self._x, self._slack, changes))
+        pull, split = self._pull(alpha), self._split
+        miss_s = self._margins(self._w) - 1 + 0.5 * alpha / self._problem.costs - s
+        miss_u, miss_v = self._penalties - pull[:split] - zu, self._penalties + pull[:split] - zv
+        push = ((of_u - u * miss_u) / zu - (of_v - v * miss_v) / zv) / (u / zu + v / zv)
+        dalpha, dw = system(of_alpha / alpha - miss_s, np.append(push, pull[split:]))
+        dpull = self._pull(dalpha)[:split]
+        dzu, dzv = miss_u - dpull, miss_v + dpull
+        dx = np.concatenate((dalpha, (of_u - u * dzu) / zu, (of_v - v * dzv) / zv))
+        return dw, dx, np.concatenate(((of_alpha - s * dalpha) / alpha, dzu, dzv))
 
 
 def start_from_interior(problem: LinearProblem, progress: Progress, control: Control) -> None:
+    """Leaves w as it is if the method does not get near the optimum."""
     has_cost = problem.costs > 0
     interior = _Interior(
         replace(problem, rows=problem.rows[has_cost], targets=problem.targets[has_cost], costs=problem.costs[has_cost])
     )
-    for _ in range(_MOST_STEPS):
-        if control.status_after(progress.steps) != RUNNING:
-            return
+    last_step = progress.steps + _MOST_STEPS
+    while interior.gap > _GOAL and progress.steps < last_step and control.status_after(progress.steps) == RUNNING:
+        interior.step()
         progress.steps += 1
-        if not interior.step():
-            break
-    progress.w[0] = interior.with_zeros()
+    if interior.gap < _USEFUL:
+        progress.w[0] = interior.with_zeros()
