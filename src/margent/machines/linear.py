@@ -70,7 +70,7 @@ class LinearTrainer:
     def _train(self, X: Matrix, targets: np.ndarray, weights: Floats, previous: Floats | None) -> LinearFit:
         rows, control, is_free = weights.nonzero()[0], self.control, self.intercept_penalty == 0
         layout, targets, weights = Layout.choose(X, rows, centred=is_free), targets[rows], weights[rows]
-        design, centre = Design.of(X, layout, control.threads), layout.centre
+        design = Design.of(X, layout, control.threads)
         groups, scale, offset = self._groups(targets, X.shape[1]), 1.0, 0.0
         if self.loss.kind == TUBE:
             sample = np.sort(targets[:: 1 + rows.size // 100])
@@ -78,7 +78,8 @@ class LinearTrainer:
         starts = None
         if previous is not None and previous.shape == (sum(map(len, groups)), X.shape[1] + 1):
             starts = np.array(previous, order="C")
-            starts[:, -1] = starts[:, -1] + starts[:, :-1] @ centre - offset if self.intercept_penalty < np.inf else 0
+            starts[:, -1] += starts[:, :-1] @ layout.centre - offset
+            starts[:, -1] *= self.intercept_penalty < np.inf
         costs, tol, finished = self.C * weights, self.tol * scale, list[range]()
 
         def solve(group: range) -> _Solved:
@@ -105,10 +106,11 @@ class LinearTrainer:
                 done = each(solve, groups, threads, cancel=control.cancel)
         except OverflowError:
             raise ValueError("The objective overflows float64 on this data. Scale the features, or lower C.") from None
-        w = np.concatenate([solved.progress.w for solved in done])
+        w = np.empty((sum(map(len, groups)), X.shape[1] + 1), order="F")  # the order in which sparse rows read it
+        np.concatenate([solved.progress.w for solved in done], out=w)
         return LinearFit(
-            normals=w[:, :-1].copy(order="F"),  # the order in which sparse rows read them
-            intercepts=w[:, -1] - (w[:, :-1] * centre).sum(axis=1) + offset,
+            normals=w[:, :-1],
+            intercepts=w[:, -1] - (w[:, layout.centre_columns] * layout.centre_values).sum(axis=1) + offset,
             certificate=Certificate.of_machines(tuple(own for solved in done for own in solved.certificates)),
             steps=max(solved.progress.steps for solved in done),
             statuses=np.array([solved.progress.status for solved in done]),

@@ -90,6 +90,17 @@ def load(_: Any, array: Any, offset: Any, registers: Any) -> Lowering:
     return vector(array, types.intp, registers), emit
 
 
+@primitive
+def prefetch(_: Any, array: Any, offset: Any) -> Lowering:
+    """Start to bring an element into the cache. It need not exist."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, array, *args), ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))  # data, to read and keep
+
+    return types.none(array, types.intp), emit
+
+
 def read_masked(builder: ir.IRBuilder, pointer: ir.Value, kind: ir.VectorType, mask: ir.Value) -> ir.Value:
     """Lanes outside the mask are not touched, and come back as zeros."""
     source = builder.bitcast(pointer, kind.as_pointer())

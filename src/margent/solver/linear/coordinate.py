@@ -15,7 +15,7 @@ from margent.kernels.gram import Floats, Indices
 from margent.kernels.tiles import Points
 from margent.runtime.compile import compiled, inlined, internal
 from margent.simd.functions import fma
-from margent.simd.vector import add_scaled, aligned, lane_count, lanes, load, store
+from margent.simd.vector import add_scaled, aligned, lane_count, lanes, load, prefetch, store
 from margent.solver.control import Control
 from margent.solver.linear.losses import respond_in_box, respond_in_simplex
 from margent.solver.linear.passes import before_first_pass, end_pass, extrapolate, shuffle
@@ -108,11 +108,26 @@ def _respond(run: _Run, state: np.record, i: int, band: float) -> float:
     return moved
 
 
+@inlined
+def _prefetch_row(run: _Run, i: int) -> None:
+    """Rows come in random order, which the CPU cannot foresee."""
+    points, at = run.points, i * run.targets.shape[1]
+    prefetch(run.targets, at)
+    prefetch(run.duals, at)
+    prefetch(run.earlier_duals, at)
+    if points.indptr.size:
+        for entry in range(points.indptr[run.rows[i]], points.indptr[run.rows[i] + 1], 8):
+            prefetch(points.values, entry)
+            prefetch(points.indices, entry)
+
+
 @internal
 def _visit(run: _Run, state: np.record, order: NDArray) -> None:
     """Optimise the rows in `order` one by one."""
     points, features = run.points, run.points.dense.shape[1]
-    for i in order:
+    for k in range(order.size):
+        _prefetch_row(run, order[min(k + 2, order.size - 1)])
+        i = order[k]
         row = int(run.rows[i])
         start, stop = (0, features) if features else (points.indptr[row], points.indptr[row + 1])
         values = points.dense[row] if features else points.values[start:stop]
