@@ -31,6 +31,7 @@ _EFFORT_PER_CALL = 5e8  # lanes visited: about 50 ms, after which Python can hea
 _LANES_PER_OPERATION = 0.08  # a kernel operation's time, in lanes visited
 _SHRINK_BELOW = 0.7
 _SWEEPS_TO_STALL = 100
+_FLOAT32_ERROR = 1e-6  # of a kernel value, generously
 
 
 class Effort(NamedTuple):
@@ -90,14 +91,36 @@ def _shrink(work: Workspace) -> None:
     state.active, state.is_permuted = min(useful + -useful % lanes(work.lanes, STEP), state.size), 1
 
 
+@inlined
+def _chases_rounding(work: Workspace, start: NDArray, diagonal: NDArray, violation: float) -> bool:
+    """Whether the violation has long failed to halve, and float32's errors could account for it.
+
+    Where the kernel matrix has low rank, those errors are a gentle slope along which the steps never end.
+    """
+    state, doubt, largest, squares = work.state[0], 0.0, 0.0, 0.0
+    if violation < state.violation_to_halve / 2:
+        state.violation_to_halve, state.steps_at_halving = violation, state.steps
+    if work.store.itemsize == 8 or state.steps < 2 * state.steps_at_halving - state.first_step + state.size:
+        return False
+    for position in range(state.active):
+        v = work.variables[position]
+        if v.lo < v.beta < v.hi:
+            doubt, largest = max(doubt, v.doubt), max(largest, abs(diagonal[v.row]))
+        squares += (v.beta - start[v.origin].beta) ** 2 * abs(diagonal[v.row])
+    return violation < doubt + _FLOAT32_ERROR * np.sqrt(largest * squares)
+
+
 @internal
-def _refresh(work: Workspace, diagonal: NDArray, patience: float) -> int:
+def _refresh(work: Workspace, start: NDArray, diagonal: NDArray, patience: float) -> int:
     """Start afresh from float64 gradients. Returns SOLVED, STALLED or RUNNING."""
     state, table, extremes = work.state[0], work.lanes, work.extremes
     if state.filled:
         _settle(work)
-    if find_extremes(work.variables[: state.size], work.rows[:0], np.bool_(True), extremes) <= state.goal:
+    violation = find_extremes(work.variables[: state.size], work.rows[:0], np.bool_(True), extremes)
+    if violation <= state.goal:
         return SOLVED
+    if _chases_rounding(work, start, diagonal, violation):
+        return STALLED
     _shrink(work)
     stride, size, free = state.stride, state.size, 0.0
     for k in range(LANE_ROWS * stride):
@@ -124,6 +147,7 @@ def _load(work: Workspace, variables: NDArray, goal: float, steps: int, keeps_ro
     state.stride = stride + PADDING * (stride % 512 == 0)  # a power of two would crowd a few cache sets
     state.size, state.groups, state.goal, state.steps, state.steps_at_refresh = size, 1, goal, steps, -1
     state.filled, state.is_permuted = state.filled * keeps_rows, state.is_permuted * keeps_rows
+    state.first_step, state.violation_to_halve = steps, np.inf
     state.filled_at_steps = state.wanted = state.effort = 0
     for position in range(size):
         origin = work.variables[position].origin if keeps_rows else position
@@ -169,7 +193,7 @@ def advance(
                 or state.steps >= effort.most_steps
             ):
                 is_stuck = must_refresh and state.steps == state.steps_at_refresh  # at the limit of the precision
-                status = _refresh(work, diagonal, effort.patience)
+                status = _refresh(work, own, diagonal, effort.patience)
                 must_refresh = False
                 state.steps_at_refresh = state.steps
                 if status != SOLVED and (is_stuck or state.steps >= effort.most_steps):

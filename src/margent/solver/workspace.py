@@ -30,6 +30,9 @@ STATE = np.dtype(
         ("aim", "f8"),  # the goal among the rows that are at hand
         ("steps", "i8"),
         ("steps_at_refresh", "i8"),
+        ("first_step", "i8"),
+        ("steps_at_halving", "i8"),  # of the violation
+        ("violation_to_halve", "f8"),
         ("effort", "f8"),  # lanes visited
         ("effort_at_refresh", "f8"),
     ],
