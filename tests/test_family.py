@@ -200,9 +200,11 @@ def test_beyond_float64_the_warning_says_so():
 
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs extended precision")
 @pytest.mark.parametrize("kernel", ["linear", "poly"])
-@pytest.mark.parametrize("C", [1e6, 1e8, 1e9, 1e10, 1e12])
-def test_convergence_is_claimed_only_where_float64_can_tell(kernel, C):
-    X, y = blobs(1600, features=4)
+@pytest.mark.parametrize(
+    ("C", "seed"), [(1e6, 0), (1e7, 1), (3e7, 2), (1e8, 0), (1e8, 3), (1e9, 0), (1e10, 0), (1e12, 0)]
+)
+def test_convergence_is_claimed_only_where_float64_can_tell(kernel, C, seed):
+    X, y = blobs(1600, features=4, seed=seed)
     X, y = X[y.argsort()] * [1, 30, 0.01, 5], np.sort(y)  # sorted classes make the running sums large
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
@@ -223,3 +225,12 @@ def test_a_linear_kernels_normal_survives_a_huge_C(container):
     X, y = 30 * X[y.argsort()], np.sort(y)
     huge, large = (SVC(kernel="linear", C=C).fit(container(X), y) for C in (1e8, 1e2))
     assert_allclose(huge.decision_function(X), large.decision_function(X), atol=0.02)
+
+
+def test_a_plane_through_centred_rows_is_found_in_few_steps():
+    """The origin is among the rows, so w is zero, and float32's errors are all the slope that is left."""
+    X = np.random.default_rng(0).gamma(2, size=(2500, 10))
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    model = OneClassSVM(kernel="linear", nu=0.2).fit(X)
+    assert_allclose(model.coef_, 0, atol=1e-9)
+    assert model.n_iter_ < 50_000

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from margent.kernels.design import Design
+from margent.solver.control import Control
 from margent.solver.linear import newton_system
 from margent.solver.linear.iterate import Iterate, duals_at
 from margent.solver.linear.problem import HINGE, SIMPLEX, LinearProblem, Loss
@@ -27,6 +28,6 @@ def test_directions(always_square, largest, classes, container, monkeypatch):
     for row, curvature, is_free in zip(np.c_[X[rows], np.ones(12)], curvatures, progress.duals != targets, strict=True):
         own = np.diag(is_free) - np.outer(is_free, is_free) / is_free.sum() if classes > 1 else np.eye(1)
         hessian += curvature * np.kron(own, np.outer(row, row))
-    system = newton_system.NewtonSystem(problem, Iterate.of(problem, progress))
+    system = newton_system.NewtonSystem(problem, Iterate.of(problem, progress), Control())
     direction = system.solve(curvatures, penalties, downhill)
     assert_allclose(direction.ravel(), np.linalg.solve(hessian, downhill.ravel()), atol=1e-7)

@@ -144,13 +144,11 @@ def _estimator(node: Node) -> Any:
     if node["feature_names"] is not None:
         model.feature_names_in_ = _labels(node["feature_names"])
         _require(model.feature_names_in_.size == features, "feature_names")
-    machines = tuple(Certificate(bool(own[0]), *own[1:]) for own in node["certificates"].reshape(-1, 5).tolist())
+    certificate = Certificate.of_machines(node["certificates"].reshape(-1, 5))
     if isinstance(model, KernelClassifier | LinearSVC):
         model.classes_, model._fingerprint = _labels(node["classes"]), node["fingerprint"].reshape(3, 3).tolist()
         _require(model.classes_.size >= 2, "classes")
-    (_restore_kernel if isinstance(model, KernelEstimator) else _restore_linear)(
-        model, node, Certificate.of_machines(machines)
-    )
+    (_restore_kernel if isinstance(model, KernelEstimator) else _restore_linear)(model, node, certificate)
     return model
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -29,12 +32,9 @@ class Certificate:
     machines: tuple["Certificate", ...] = field(default=(), repr=False)
 
     @classmethod
-    def of_machines(cls, machines: tuple["Certificate", ...]) -> "Certificate":
-        return cls(
-            all(machine.converged for machine in machines),
-            max(machine.kkt_violation for machine in machines),
-            sum(machine.primal for machine in machines),
-            sum(machine.dual for machine in machines),
-            sum(machine.gap for machine in machines),
-            machines,
-        )
+    def of_machines(cls, table: NDArray[np.float64]) -> "Certificate":
+        """The table has a row for each machine, with the five fields in their order."""
+        flags, violations, *objectives = table.T.tolist()
+        machines = tuple(map(cls, map(bool, flags), violations, *objectives))
+        primal, dual, gap = map(sum, objectives)
+        return cls(all(flags), max(violations), primal, dual, gap, machines)

@@ -40,7 +40,7 @@ class LinearFit(NamedTuple):
 
 class _Solved(NamedTuple):
     progress: Progress
-    certificates: list[Certificate]
+    certificates: list[tuple[float, ...]]  # the fields of each
     sigmoids: Sigmoids
 
 
@@ -90,8 +90,8 @@ class LinearTrainer:
                 w = starts[group.start - groups[0].start : group.stop - groups[0].start]
                 start = duals_at(problem, w, 0.0 if self.loss.is_squared else 1e-3 * scale)
             progress = solve_linear(problem, control, start, exact=rows.size <= EXACT_UP_TO)
-            certificates = [
-                Certificate(progress.status == SOLVED, progress.violation / scale, primal, primal - gap, gap)
+            certificates: list[tuple[float, ...]] = [
+                (progress.status == SOLVED, progress.violation / scale, primal, primal - gap, gap)
                 for primal, gap in objectives(problem, progress)
             ]
             sigmoids = self._calibrate(problem, progress, targets, weights) if self.is_calibrated else np.empty((0, 2))
@@ -111,7 +111,7 @@ class LinearTrainer:
         return LinearFit(
             normals=w[:, :-1],
             intercepts=w[:, -1] - (w[:, layout.centre_columns] * layout.centre_values).sum(axis=1) + offset,
-            certificate=Certificate.of_machines(tuple(own for solved in done for own in solved.certificates)),
+            certificate=Certificate.of_machines(np.array([own for solved in done for own in solved.certificates])),
             steps=max(solved.progress.steps for solved in done),
             statuses=np.array([solved.progress.status for solved in done]),
             sigmoids=np.concatenate([solved.sigmoids for solved in done]) if self.is_calibrated else None,

@@ -1,6 +1,5 @@
 """Which machines a task needs, and which rows each is trained on."""
 
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +29,13 @@ class Tasks(NamedTuple):
 class Scheme:
     """Each machine trains on some whole segments of the rows."""
 
-    def __init__(self, samples: Samples, segments: list[Indices], machine_segments: list[tuple[int, ...]]) -> None:
+    def __init__(self, samples: Samples, segments: list[Indices], machine_segments: Indices) -> None:
         self.samples, self.segments, self._machine_segments = samples, segments, machine_segments
-        self.sizes = np.array([sum([segments[part].size for part in parts]) for parts in machine_segments])
+        self.sizes = np.array([segment.size for segment in segments])[machine_segments].sum(axis=1)
 
     def tasks(self, machines: range) -> Tasks:
-        rows = np.concatenate([self.segments[part] for number in machines for part in self._machine_segments[number]])
+        parts = self._machine_segments[machines.start : machines.stop].ravel().tolist()
+        rows = np.concatenate([self.segments[part] for part in parts])
         sizes = self.sizes[machines.start : machines.stop]
         return Tasks(
             rows,
@@ -57,7 +57,7 @@ class Single(Scheme):
     """One machine on all the rows."""
 
     def __init__(self, samples: Samples) -> None:
-        super().__init__(samples, [samples.rows], [(0,)])
+        super().__init__(samples, [samples.rows], np.zeros((1, 1), np.intp))
 
 
 class Classification(Scheme):
@@ -71,6 +71,11 @@ class Classification(Scheme):
         return 2.0 * (self.samples.targets[rows] == self.positives[machines.start : machines.stop].repeat(sizes)) - 1
 
 
+def _pairs(classes: int) -> Indices:
+    """A row for each: (0, 1), (0, 2), ..., (1, 2), ..."""
+    return np.array(np.less.outer(np.arange(classes), np.arange(classes)).nonzero()).T
+
+
 class OneVsOne(Classification):
     """A machine for each pair of classes, in which the first is positive."""
 
@@ -80,10 +85,10 @@ class OneVsOne(Classification):
                 f"There are {classes:,} classes, and one-vs-one takes at most {MOST_PAIRED_CLASSES:,}. "
                 "Use multi_class='ovr' or, if the labels are quantities, a regressor."
             )
-        labels, pairs = samples.targets[samples.rows], list(combinations(range(classes), 2))
+        labels, pairs = samples.targets[samples.rows], _pairs(classes)
         ordered, stops = samples.rows[labels.argsort(kind="stable")], np.bincount(labels).cumsum().tolist()
-        super().__init__(samples, [ordered[a:b] for a, b in zip([0, *stops], stops, strict=False)], list(pairs))
-        self.positives = np.array([first for first, _ in pairs])
+        super().__init__(samples, [ordered[a:b] for a, b in zip([0, *stops], stops, strict=False)], pairs)
+        self.positives = pairs[:, 0]
 
     def lightest_share(self) -> float:
         totals = self._class_totals()
@@ -95,7 +100,7 @@ class OneVsRest(Classification):
 
     def __init__(self, samples: Samples, classes: int) -> None:
         self.positives = np.arange(classes) if classes > 2 else np.array([1])
-        super().__init__(samples, [samples.rows], [(0,)] * self.positives.size)
+        super().__init__(samples, [samples.rows], np.zeros((self.positives.size, 1), np.intp))
 
     def lightest_share(self) -> float:
         totals = self._class_totals()
@@ -104,5 +109,5 @@ class OneVsRest(Classification):
 
 def layout_rows(classes: int, pairs: Indices, own: Indices) -> Indices:
     """In LIBSVM's layout, a vector of class `own` has a row of coefficients for each class but its own."""
-    other = np.add(*np.less.outer(np.arange(classes), np.arange(classes)).nonzero())[pairs] - own
+    other = _pairs(classes).sum(axis=1)[pairs] - own
     return other - (other > own)

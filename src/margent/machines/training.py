@@ -168,8 +168,7 @@ class Trainer:
         self, samples: Samples, layout: Layout | None, waves: list[Wave], normals: Floats | None = None
     ) -> Fit:
         done = waves[0] if len(waves) == 1 else Wave(*map(np.concatenate, zip(*waves, strict=True)))
-        outcomes = zip(done.statuses.tolist(), done.measures.tolist(), strict=True)
-        certificate = Certificate.of_machines(tuple(Certificate(status == SOLVED, *own) for status, own in outcomes))
+        certificate = Certificate.of_machines(np.column_stack((done.statuses == SOLVED, done.measures)))
         if not np.isfinite(certificate.dual + done.intercepts.sum()):
             raise OverflowError
         has_ridge = isinstance(self.formulation, SoftMargin) and self.formulation.is_squared
@@ -181,13 +180,14 @@ class Trainer:
 
 def split_into_waves(sizes: Indices, cost: float, some: Sequence[int]) -> list[range]:
     """Consecutive machines, grouped into units of work."""
-    waves, start, load = [], some[0], 0.0
-    for stop, size in enumerate(sizes[start : some[-1] + 1].tolist(), start + 1):
-        load += max(size / _WAVE_VARIABLES, size * size**0.5 * 8 * cost / _WAVE_OPERATIONS)
-        if load >= 1 or stop > some[-1]:
+    waves, start, load, own = [], some[0], 0.0, sizes[some[0] : some[-1] + 1]
+    loads = own * np.maximum(1 / _WAVE_VARIABLES, np.sqrt(own) * (8 * cost / _WAVE_OPERATIONS))
+    for stop, added in enumerate(loads.tolist(), start + 1):
+        load += added
+        if load >= 1:
             waves.append(range(start, stop))
             start, load = stop, 0.0
-    return waves
+    return waves if start > some[-1] else [*waves, range(start, some[-1] + 1)]
 
 
 def _guesses(samples: Samples, previous: Model | None, machines: int) -> sp.csr_array | None:

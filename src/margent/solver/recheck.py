@@ -70,7 +70,7 @@ def hessian_times(gram: Gram, batch: Batch, places: Indices, support: Indices, c
 def measure_noise(exact: Gram, batch: Batch) -> None:
     """Estimate each problem's noise; and where that may matter, see what summing in another order changes.
 
-    The estimate leaves out that a long sum rounds at the size of its running total.
+    The estimate leaves out that a long sum rounds at the size of its running total, which mixing the signs keeps small.
     """
     problems = batch.problems
     estimate_noise(*batch, *exact.rounding)
@@ -79,11 +79,13 @@ def measure_noise(exact: Gram, batch: Batch) -> None:
         variables = batch.variables_of(number)
         support = variables[variables["beta"] != 0]
         free = support[(support["lo"] < support["beta"]) & (support["beta"] < support["hi"])]
-        probes = (free if free.size else variables)["row"][:_PROBES].astype(np.intp)
-        forward, backward = (
-            exact.product(probes, own["row"].astype(np.intp), own["beta"].copy()) for own in (support, support[::-1])
+        rows = (free if free.size else variables)["row"].astype(np.intp)
+        probes = rows[exact.rounding.of_row[rows].argsort()[-_PROBES:]]
+        shuffled = support[np.random.default_rng(0).permutation(support.size)]
+        in_order, mixed = (
+            exact.product(probes, own["row"].astype(np.intp), own["beta"].copy()) for own in (support, shuffled)
         )
-        problems["noise"][number] = max(problems["noise"][number], abs(forward - backward).mean() / 2)
+        problems["noise"][number] = max(problems["noise"][number], abs(in_order - mixed).max() / RESOLUTION)
 
 
 def correct(exact: Gram, batch: Batch, places: Indices, support: Indices) -> Floats:
