@@ -1,11 +1,14 @@
 """Seeded problems with many features, on which each of the linear solvers gets its turn."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from reference import dense
 
-from margent import SVC, LinearSVC, LinearSVR
+from margent import SVC, SVR, LinearSVC, LinearSVR
 from margent.solver.linear import solve
 
 
@@ -57,3 +60,45 @@ def test_it_does_not_matter_where_coordinate_descent_hands_over(monkeypatch, fea
     expected = SVC(kernel="precomputed", tol=1e-8).fit(X @ X.T, y).decision_function(X @ X.T)
     monkeypatch.setattr(solve, "_passes_worth_trying", lambda problem: passes)
     assert_allclose(LinearSVC(loss="hinge").fit(sp.csr_array(X), y).decision_function(X), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("rows", [4, 600])
+@pytest.mark.parametrize(("size", "C"), [(1, 1e-9), (1e-6, 1), (1e-4, 1e-3)])
+def test_where_w_is_negligible_the_intercept_is_the_best_constant(rows, size, C):
+    X, y = size * np.random.default_rng(0).normal(size=(rows, 500)), np.arange(rows) % 4
+    assert LinearSVC(C=C).fit(X, y == 0).intercept_ == pytest.approx(-0.5, abs=1e-3)
+    assert LinearSVC(C=C, penalty="l1").fit(X, y == 0).intercept_ == pytest.approx(-0.5, abs=1e-3)
+    assert LinearSVC(C=C, loss="hinge").fit(X, y == 0).intercept_ == pytest.approx(-1, abs=1e-3)
+    joint = LinearSVC(C=C, multi_class="crammer_singer").fit(X, y.clip(1))
+    assert joint.certificate_.primal == pytest.approx(C * rows, rel=1e-3)
+    regressor = LinearSVR(C=C, loss="squared_epsilon_insensitive").fit(X, y**2)
+    assert regressor.intercept_ == pytest.approx(3.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_scale_of_the_rows_or_of_C_passes_for_convergence(seed):
+    """Neither the kernel solver, nor another intercept, nor a longer or shorter w does better."""
+    (X, y, weights, _), rng = wide_problem(seed), np.random.default_rng([seed, 1])
+    X, C, kind = X[:, : rng.choice([5, 60, 2500])] * 10 ** rng.uniform(-5, 1), 10 ** rng.uniform(-9, 3), seed % 5
+    options = [{}, {"loss": "hinge"}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}, {}][kind]
+    y, is_joint = y if kind > 2 else 1 * (y == 1), kind == 3 and y.max() > 1
+    model = (LinearSVR if kind == 4 else LinearSVC)(C=C, **options).fit(X, y, weights)
+
+    def objective(w, b):
+        scores, own = (X @ w.T + b).reshape(y.size, -1), y[:, None] == np.arange(y.max() + 1)
+        if is_joint:
+            losses = (scores + ~own).max(axis=1) - scores[own]
+        else:
+            losses = abs(y - scores[:, 0]) if kind == 4 else np.maximum(1 - (2 * y - 1) * scores[:, 0], 0)
+        penalty = abs(w).sum() if kind == 2 else (w**2).sum() / (4 if kind == 3 and not is_joint else 2)
+        return penalty + C * weights @ losses ** (1 + (kind in (0, 2)))
+
+    w, b = model.coef_, model.intercept_
+    rivals = [(w * factor, b) for factor in (0, 0.9, 0.99, 1.01, 1.1, 2)]
+    rivals += [(w, b + size * rng.normal(size=b.size)) for size in np.repeat([0.01, 0.1, 1], 5)]
+    if kind in (0, 1, 4):
+        peer = SVR(epsilon=0) if kind == 4 else SVC(loss=model.loss)
+        with warnings.catch_warnings(action="ignore"):  # converged or not, it is a rival
+            peer.set_params(kernel="precomputed", C=C, max_iter=200_000).fit(dense(X @ X.T), y, weights)
+        rivals.append((dense(peer.dual_coef_) @ X[peer.support_], peer.intercept_))
+    assert objective(w, b) <= 1.005 * min(objective(*rival) for rival in rivals) + 1e-8 * C * weights.sum()

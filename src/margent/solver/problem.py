@@ -108,13 +108,16 @@ class Batch(NamedTuple):
 
     def start_near(self, guess: NDArray[np.float64]) -> None:
         """Move the start to a guess, then back as little as the boxes and the groups' sums require."""
-        variables, sizes = self.variables, np.diff(self.starts)
+        variables, counts = self.variables, np.diff(self.starts)
         lo, hi, old = variables["lo"], variables["hi"], variables["beta"]
-        start, group = np.clip(guess, lo, hi), 2 * np.arange(sizes.size).repeat(sizes) + variables["group"]
-        for may_move in ((lo < start) & (start < hi), True):  # variables on a bound are best left there
+        start, group = np.clip(guess, lo, hi), 2 * np.arange(counts.size).repeat(counts) + variables["group"]
+        # Variables on a bound are best left there, and rounding alone never moves them.
+        for may_move, negligible in (((lo < start) & (start < hi), 0.0), (True, 1e-14)):
             move = start - old
-            excess = np.bincount(group, move)
-            excess *= abs(excess) > 1e-14 * np.bincount(group, abs(move))
+            sizes = np.bincount(group, abs(move))
+            coarse = (move + 4 * sizes[group]) - 4 * sizes[group]  # has so few digits that it sums exactly
+            excess = np.bincount(group, coarse) + np.bincount(group, move - coarse)
+            excess *= abs(excess) > negligible * sizes
             if not excess.any():
                 break
             back = np.where(may_move & (move * excess[group] > 0), move, 0)

@@ -24,6 +24,7 @@ from margent.solver.problem import RUNNING, SOLVED
 
 MACHINES_PER_PASS = 8
 _INTERCEPT_SCALE = 0.1  # the intercept's squared feature, as a share of a typical row's squared norm
+_INTERCEPT_REACH = 10  # how far all rows together can move it in a pass, however short they are and small C is
 _ENTRIES_PER_CALL = 3e7
 _PASSES_PER_STEP = 10
 
@@ -175,7 +176,8 @@ def _start(problem: LinearProblem, progress: Progress) -> _Run:
     if is_free:
         anchors[:machines] = progress.w[:, -1]
         norms = np.sort(design.points.norms[problem.rows[:: 1 + problem.rows.size // 100]])
-        feature = _INTERCEPT_SCALE * float(norms[norms.size // 2] or norms[-1] or 1.0)
+        typical = float(norms[norms.size // 2] or norms[-1])
+        feature = max(_INTERCEPT_SCALE * typical, _INTERCEPT_REACH / float(problem.costs.sum()))
     else:
         feature = 1 / problem.intercept_penalty
     intercepts[:machines] = feature * start[:, -1]

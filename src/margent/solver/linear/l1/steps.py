@@ -64,7 +64,7 @@ def _move(it: Iterate) -> None:
 def _judge(it: Iterate, run: _Run) -> bool:
     """Returns whether another step is due. The violation is in the penalty's units: a pull of 1 balances it."""
     state, w, pull = run.state[0], it.w[0], it.pull[0]
-    objective = violation = 0.0
+    objective = violation = stiffness = 0.0
     for f in range(w.size):
         penalty = it.penalties[f]
         run.excess[f] = abs(pull[f] - np.copysign(penalty, w[f])) if w[f] else abs(pull[f]) - penalty
@@ -72,6 +72,9 @@ def _judge(it: Iterate, run: _Run) -> bool:
     for row in range(it.rows.size):
         objective += it.costs[row] * it.duals[row] ** 2 / 4
         run.curvatures[row] = 2 * it.costs[row] * (it.duals[row] != 0)
+        stiffness += run.curvatures[row]
+    if it.penalties[-1] == 0 < stiffness:  # at a small C, even a weak pull moves a free intercept far
+        violation = max(violation, abs(pull[-1]) / stiffness)
     state.fruitless_steps = 0 if objective < state.least_objective * (1 - 1e-14) else state.fruitless_steps + 1
     state.violation, state.least_objective = violation, min(state.least_objective, objective)
     if not objective + violation < np.inf:
