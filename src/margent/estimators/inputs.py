@@ -19,6 +19,7 @@ from margent.kernels.device import on_host
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.layout import Matrix, row_ranges
 from margent.kernels.sparse_rows import is_canonical
+from margent.runtime.draws import irregular
 from margent.runtime.threads import each
 
 _MOST_ROWS = 2**30
@@ -151,20 +152,15 @@ def fingerprint(X: Matrix | None, labels: Labels, threads: int) -> list[tuple[fl
     rows = np.zeros(count)
     if X is not None and sp.issparse(X):
         is_filled = np.diff(X.indptr) > 0
-        rows[is_filled] = np.add.reduceat(X.data * _irregular(X.indices), X.indptr[:-1][is_filled])
+        rows[is_filled] = np.add.reduceat(X.data * irregular(X.indices + 1), X.indptr[:-1][is_filled])
     elif X is not None:
-        of_columns = _irregular(np.arange(X.shape[1]))
+        of_columns = irregular(np.arange(X.shape[1]) + 1)
         each(lambda span: np.einsum("ij,j->i", X[span], of_columns, out=rows[span]), row_ranges(*X.shape), threads)
-    marks = _irregular(np.arange(count))
+    marks = irregular(np.arange(count) + 1)
     return [
         (count, float(np.einsum("i,i", marks, own)), float(abs(own).sum()))
         for own in (rows, labels.numbers, labels.row_weights)
     ]
-
-
-def _irregular(numbers: NDArray) -> Floats:
-    spread = (numbers + 1) * 0.6180339887498949
-    return spread - np.floor(spread)
 
 
 def _classes(y: NDArray) -> tuple[NDArray, Indices]:

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from margent.kernels.gram import Floats, Gram, Indices
 from margent.machines.schemes import Scheme, Tasks
 from margent.runtime.compile import compiled
+from margent.runtime.draws import irregular
 from margent.solver.linear.problem import HINGE, TUBE, Loss
 from margent.solver.problem import NO_MARGIN, SOLVED, Batch, margin_variables, new_variables, tube_variables
 
 EXACT_UP_TO = 500  # distinct rows; so few are solved as far as float64 allows
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Solution(NamedTuple):
@@ -80,8 +80,7 @@ def _filled(bounds: Floats, total: float, guess: Floats | None) -> Floats:
     """Values within the bounds that sum to `total`: the guess in proportion, topped up from a fair draw of rows."""
     if total >= bounds.sum() * (1 - 1e-14):
         return bounds
-    values, draw = np.zeros(bounds.size), np.arange(bounds.size) * _GOLDEN_RATIO
-    draw -= np.floor(draw)
+    values, draw = np.zeros(bounds.size), irregular(np.arange(bounds.size))
     if guess is not None and guess.max() > 0:
         values = np.minimum(np.maximum(guess, 0) * (total / np.maximum(guess, 0).sum()), bounds)
         values = np.where(values > bounds * (1 - 1e-12), bounds, values)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from margent.runtime.compile import compiled
+from margent.runtime.draws import irregular
 from margent.solver.descent import Descent
 from margent.solver.optimality import find_extremes, is_useful, midpoint
 from margent.solver.problem import OUT_OF_TIME, RUNNING, SOLVED, STALLED, Batch
@@ -30,7 +31,6 @@ _COHORT_GROWTH = 4
 _SMALLEST_SET = 1536
 _MOST_FREE_KEPT = 2000  # beyond, working sets are neighbourhoods
 _FAR_SHARE = 0.1  # of a neighbourhood: the worst violators, wherever they are
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class _Cohort(NamedTuple):
@@ -165,8 +165,7 @@ class Decomposition:
     def _start_from_sample(self) -> None:
         count, can_rise = self._variables.size, self._variables["hi"] > 0
         risers = int(np.count_nonzero(can_rise))
-        draw = np.arange(count) * _GOLDEN_RATIO
-        draw -= np.floor(draw)
+        draw = irregular(np.arange(count))
         draw *= np.where(can_rise, min(count, 8 * risers), min(count, 8 * (count - risers)))  # a rare side comes early
         support = self._beta.nonzero()[0]
         draw[support], limit = 0, count / _COHORT_GROWTH
