@@ -12,8 +12,11 @@ import pandas as pd
 import pytest
 from commands import as_csv, as_libsvm, people, run
 from reference import blobs
+from sklearn.datasets import dump_svmlight_file
 
 import margent
+from margent.formats.table import Table
+from margent.workflows.training_table import TrainingTable
 
 ROWS = people()
 CLEAN = as_csv(ROWS)
@@ -127,6 +130,8 @@ SPELLINGS = {
     "title": ("People, by kind\n\n" + CLEAN).encode(),
     "padded title": ("kind,,,,,,\n,,,,,,\n" + CLEAN).encode(),
     "spaces": CLEAN.replace(",", " , ").encode(),
+    "quotes after spaces": "".join(", ".join(f'"{cell}"' for cell in row) + "\n" for row in ROWS).encode(),
+    "comments": (CLEAN + "#end\n# checked, and correct\n").encode(),
     "NA": CLEAN.replace(",,", ",NA,").encode(),
     "question marks": CLEAN.replace(",,", ",?,").encode(),
     "letter case": CLEAN.replace("Earth", "EARTH", 3).encode(),
@@ -150,6 +155,7 @@ def test_files_as_people_save_them(model, spelling):
         (CLEAN.replace(ROWS[4][1], "1.7o", 1), "'1.7o' in column 'height' is not a finite number"),
         (CLEAN.replace("\n", "\n\n \n", 1) + "1,inf,3,Oslo,Earth,1,1\n", "line 154: 'inf'"),
         (CLEAN + "1,2\n", "line 152: there are 2 cells"),
+        (CLEAN + "#1042,2\n", "line 152: there are 2 cells"),
         (CLEAN.replace("age", "height", 1), "two columns named 'height'"),
         (CLEAN.replace("kind", "sort", 1), "no column 'kind'"),
         ('x,kind,pay\n"1,234",a,1\n"2,345",b,1\n', "line 2: '1,234' in column 'x' is ambiguous"),
@@ -222,6 +228,64 @@ def test_a_bare_estimator_serves_the_commands(folder):
     assert run("evaluate", "model", "data.csv", "--target", "y", "--json").json["scores"]["accuracy"] == search.score(
         frame, y
     )
+
+
+@pytest.fixture
+def bare(folder):
+    """Rows, with the predictions of a saved estimator that knows no names."""
+    X, y = blobs(60, 3, 8)
+    margent.save(estimator := margent.SVC().fit(X, y), "model")
+    return X, y, list(map(str, estimator.predict(X)))
+
+
+def predictions(path):
+    return [row["prediction"] for row in run("predict", "model", path).rows]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("header", [[], range(8), range(2001, 2009), np.linspace(900, 400, 8), "abcdefgh"], ids=str)
+def test_a_first_line_of_numbers_is_a_header_only_if_it_looks_like_one(bare, header, encoding):
+    Path("data.csv").write_text(as_csv([*filter(None, [list(header)]), *bare[0]]), encoding)
+    assert predictions("data.csv") == bare[2]
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_libsvm_text_may_count_from_zero(bare, zero_based):
+    dump_svmlight_file(*bare[:2], "data", zero_based=zero_based)
+    assert predictions("data") == bare[2]
+    Path("data").write_text("1 3:1\n")
+    assert "taken to count from 1" in run("predict", "model", "data").err
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [("950 1.200 12.534", [950, 1200, 12534]), ("9.500 1.200", [9.5, 1.2]), ("9 1.234", [9, 1.234])],
+)
+def test_points_mark_thousands_only_where_decimals_would_be_written_otherwise(folder, cells, numbers):
+    Path("data.csv").write_text("x;y\n" + "".join(f"{cell};a\n" for cell in cells.split()))
+    assert Table("data.csv").read().numbers("x").tolist() == numbers
+
+
+def test_times_are_not_libsvm_pairs(folder):
+    Path("data.csv").write_text("start,x,end\n" + "1/2/2020 12:30,5,1/2/2020 13:45\n" * 3)
+    assert Table("data.csv").names == ["start", "x", "end"]
+
+
+def test_genotypes_are_not_spellings_of_one_class(folder):
+    labels = ["AA", "Aa", "aa", "No", "NO"] * 10
+    Path("data.csv").write_text(as_csv([("x", "y"), *((k % 5 + k / 100, label) for k, label in enumerate(labels))]))
+    assert run("fit", "data.csv", "--target", "y", "--json").json["classes"] == ["AA", "Aa", "aa", "No"]
+
+
+def test_a_test_file_that_lacks_a_column_is_refused_before_any_fit(data, monkeypatch):
+    Path("test.csv").write_text(as_csv([row[2:] for row in ROWS]), "utf-8")
+    monkeypatch.delattr(TrainingTable, "fit")
+    assert "no column 'height'." in run(*FIT, "--test", "test.csv", fails=True).err
+
+
+def test_without_the_raster_extra_only_maps_are_refused():
+    script = "import sys, pydoc, margent; sys.modules['shapely'] = None; pydoc.render_doc(margent); margent.map_scene"
+    assert "`raster` extra" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(folder):

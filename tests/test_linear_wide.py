@@ -102,3 +102,37 @@ def test_no_scale_of_the_rows_or_of_C_passes_for_convergence(seed):
             peer.set_params(kernel="precomputed", C=C, max_iter=200_000).fit(dense(X @ X.T), y, weights)
         rivals.append((dense(peer.dual_coef_) @ X[peer.support_], peer.intercept_))
     assert objective(w, b) <= 1.005 * min(objective(*rival) for rival in rivals) + 1e-8 * C * weights.sum()
+
+
+@pytest.mark.parametrize("options", [{"loss": "hinge"}, {"multi_class": "crammer_singer"}], ids=str)
+def test_one_pass_over_short_rows_is_not_convergence(options):
+    rng, y = np.random.default_rng(0), np.arange(6000) % 3
+    X = (rng.normal(size=(6000, 410)) + 2 * rng.normal(size=(3, 410))[y]) / 50
+    certificate = LinearSVC(C=5e-3, tol=1e-2, fit_intercept=False, **options).fit(X, y).certificate_
+    assert certificate.gap < 2e-3 * certificate.primal
+
+
+def test_a_row_that_overflows_is_not_ignored():
+    X = np.random.default_rng(0).normal(size=(600, 500))
+    X[3, 3] = 1e200
+    with pytest.raises(ValueError, match="overflows"):
+        LinearSVC().fit(X, X[:, 0] > 0)
+
+
+def test_a_warm_start_at_which_no_row_falls_short():
+    y = np.arange(5000) % 2
+    X = sp.hstack([sp.csr_array(2.0 * y[:, None] - 1), sp.random(5000, 500, 0.01, random_state=0)], format="csr")
+    warm = LinearSVC(penalty="l1", warm_start=True).fit(X, y).fit(10 * X, y)
+    assert_allclose(warm.coef_, 0.1 * np.eye(1, 501), atol=1e-5)
+
+
+def test_a_barely_penalised_intercept_moves_at_a_tiny_C():
+    X, y = np.random.default_rng(0).normal(size=(1000, 3)), np.arange(1000) % 10 > 0
+    assert LinearSVC(penalty="l1", C=1e-8, intercept_scaling=1e6).fit(X, y).intercept_ == pytest.approx(0.75, abs=1e-3)
+
+
+def test_huge_targets_need_no_limit_on_the_steps():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 1000)), 1e7 * rng.normal(size=200)
+    model = LinearSVR(max_iter=-1, loss="squared_epsilon_insensitive", fit_intercept=False).fit(X, y)
+    assert_allclose(model.coef_, X.T @ np.linalg.solve(X @ X.T + np.eye(200) / 2, y), atol=1e-3)

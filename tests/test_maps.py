@@ -207,3 +207,19 @@ def test_a_version_1_model_maps_as_it_did(site):
     assert margent.load(Path(__file__).parent / "fixtures/scene_v1.margent").spatial == 3
     assert (read() == TRUTH + 1).mean() > 0.85
     assert_array_equal(read()[15::30, 15::30], TRUTH[15::30, 15::30] + 1)
+
+
+@pytest.mark.parametrize(
+    ("crs", "side", "north", "area"),
+    [
+        ("EPSG:32633", 30, 4e6, 900),
+        ("EPSG:3857", 30, 8_399_738, 226),  # at 60°, where lengths are doubled
+        ("EPSG:4326", 0.001, 60, 111.41 * 55.80),
+        ("EPSG:2263", 100, 2e5, 929),  # in feet
+        (None, 30, 0, np.nan),
+    ],
+)
+def test_areas_are_those_on_the_ground(folder, crs, side, north, area):
+    write_raster("scene.tif", np.ones((4, 4), "uint8"), rasterio.Affine(side, 0, 2e4 * side, 0, -side, north), crs)
+    with scenes.open_scene(["scene.tif"]) as scene:
+        assert_allclose(scene.pixel_areas(), np.full(4, area), rtol=2e-3)

@@ -203,7 +203,7 @@ def test_onnx_gives_the_same_answers(model, classes, folder):
 
 @pytest.mark.parametrize("target", ["kind", "pay"])
 def test_onnx_includes_the_preprocessing(target, folder):
-    Path("data.csv").write_text(as_csv(people()), "utf-8")
+    Path("data.csv").write_text(as_csv(people()).replace("height,age", "value1,constant0"), "utf-8")
     run("fit", "data.csv", "--target", target, "--ignore", {"kind": "pay", "pay": "kind"}[target], "-o", "model")
     run("export", "model", "--format", "onnx")
     frame = pd.read_csv("data.csv").replace("Köln", "Lima")

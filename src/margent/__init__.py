@@ -74,8 +74,13 @@ def __getattr__(name: str) -> Any:
         return import_module("margent.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'margent' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(f"margent.{_MODULES[name]}"), name))
+    try:
+        return globals().setdefault(name, getattr(import_module(f"margent.{_MODULES[name]}"), name))
+    except ImportError as error:
+        if name in __all__:
+            raise
+        raise ValueError("Maps need rasterio, pyogrio and shapely: install margent with its `raster` extra.") from error
 
 
 def __dir__() -> list[str]:
-    return [*_MODULES, "__version__"]
+    return [*__all__, "__version__"]

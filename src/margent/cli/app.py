@@ -182,7 +182,7 @@ def predict(
     """Write CSV with a prediction for each row, or the map of a scene."""
     with plain_errors():
         from margent.formats.files import check_outputs
-        from margent.workflows.describe import on_device
+        from margent.workflows.models import on_device
 
         check_outputs([output, confidence], [model, *data])
         fitted = on_device(model, device)

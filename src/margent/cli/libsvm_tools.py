@@ -78,18 +78,12 @@ def _warn(message: str) -> None:
     tell(f"WARNING: {message}")
 
 
-def _regression_figures(truth: Any, predictions: Any) -> tuple[float, float]:
-    """The mean squared error, and the squared correlation."""
-    spread = truth.var() * predictions.var()
-    covariance = ((truth - truth.mean()) * (predictions - predictions.mean())).mean()
-    return ((truth - predictions) ** 2).mean(), covariance**2 / spread if spread else math.nan
-
-
 def train() -> None:
     flags, files = _parse(_TRAIN_USAGE, {"[stdhbv]": (int,), r"[grcnpme]|w[+-]?\d+": (_finite,), "q": ()}, range(1, 3))
     with plain_errors():
         from margent.formats.files import check_outputs
         from margent.workflows.libsvm import training
+        from margent.workflows.libsvm.prediction import regression_figures
         from margent.workflows.libsvm.problem import Problem
 
         weights = {int(name[1:]): value for name, value in flags.items() if name[0] == "w"}
@@ -107,7 +101,7 @@ def train() -> None:
         if options.svm_type < 3:
             print(f"Cross Validation Accuracy = {100 * (predictions == problem.y).mean():g}%")
         else:
-            error, correlation = _regression_figures(problem.y, predictions)
+            error, correlation = regression_figures(problem.y, predictions)
             print(
                 f"Cross Validation Mean squared error = {error:g}\n"
                 f"Cross Validation Squared correlation coefficient = {correlation:g}"
@@ -119,13 +113,13 @@ def predict() -> None:
     with plain_errors():
         from margent.formats.files import check_outputs
         from margent.formats.libsvm_model import LibsvmModel
-        from margent.workflows.libsvm.prediction import predict_file
+        from margent.workflows.libsvm.prediction import predict_file, regression_figures
 
         check_outputs([output], [data, model_file])
         model, say = LibsvmModel.read(model_file), _speaker(flags)
         truth, predictions = predict_file(model, data, output, bool(flags.get("b")), say)
         if model.svm_type.endswith("svr"):
-            error, correlation = _regression_figures(truth, predictions)
+            error, correlation = regression_figures(truth, predictions)
             say(
                 f"Mean squared error = {error:g} (regression)\n"
                 f"Squared correlation coefficient = {correlation:g} (regression)"
@@ -139,9 +133,8 @@ def scale() -> None:
     flags, (data,) = _parse(_SCALE_USAGE, {"[lu]": (_finite,), "y": (_finite, _finite), "[sr]": (str,)}, range(1, 2))
     with plain_errors():
         from margent.formats.files import check_outputs
-        from margent.formats.libsvm_range import Ranges
         from margent.workflows.libsvm.problem import Problem
-        from margent.workflows.libsvm.scaling import find_ranges, scaled_lines
+        from margent.workflows.libsvm.scaling import find_ranges, restored_ranges, scaled_lines
 
         limits = flags.get("l", -1.0), flags.get("u", 1.0)
         if any(lower >= upper for lower, upper in (limits, flags.get("y", limits))):
@@ -150,12 +143,9 @@ def scale() -> None:
             raise ValueError("-r and -s cannot be used together")
         check_outputs([flags.get("s")], [data])
         problem = Problem.read(data)
-        ranges = own = find_ranges(problem, limits, flags.get("y"))
+        ranges = find_ranges(problem, limits, flags.get("y"))
         if "r" in flags:
-            ranges = Ranges.read(flags["r"])
-            ranges = ranges._replace(target=ranges.target or own.target)
-            if unknown := sorted(set(own.features.tolist()) - set(ranges.features.tolist())):
-                _warn(f"{len(unknown)} features, from index {unknown[0]}, are not in {flags['r']}, and are scaled to 0")
+            ranges = restored_ranges(flags["r"], ranges, _warn)
         if "s" in flags:
             ranges.write(flags["s"])
         sys.stdout.writelines(scaled_lines(problem, ranges))

@@ -1,8 +1,9 @@
 """Cells as numbers and as text, however they were typed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,20 @@ def _matches(cells: pa.Array, mark: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(cells, _FORMS[mark]).fill_null(False))
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+def decimal_mark(rows: list[list[str]], delimiter: str) -> str:
     """The mark that a file's numbers show it to use; unknown where they do not tell."""
-    marked = (cell.strip() for cell in cells if "." in cell or "," in cell)
+    marked = (cell.strip() for row in rows for cell in row if "." in cell or "," in cell)
     first = list(islice(marked, _CELLS_THAT_TELL))
-    return _mark_among(first, delimiter) or _mark_among([*first, *marked], delimiter)
+    mark = _mark_among(first, delimiter) or _mark_among([*first, *marked], delimiter)
+    if mark == _UNKNOWN and delimiter == ";" and any(map(_marks_thousands, zip_longest(*rows, fillvalue=""))):
+        return ","
+    return mark
+
+
+def _marks_thousands(column: Sequence[str]) -> bool:
+    """Whoever writes decimals gives each number three places or drops the last zeros, never `950` beside `1.200`."""
+    forms = r"-?[1-9]\d{0,2}\.\d\d0", r"-?[1-9]\d{0,2}"
+    return all(any(re.fullmatch(form, cell.strip()) for cell in column) for form in forms)
 
 
 def _mark_among(cells: list[str], delimiter: str) -> str:
@@ -89,7 +99,11 @@ class Rows:
             raise ValueError(
                 f"The column {name!r} holds {self.cells[name].type}, which is neither numbers nor text."
             ) from None
-        return pc.utf8_trim_whitespace(cells) if self.is_padded else cells
+        if not self.is_padded:
+            return cells
+        if pc.any(pc.starts_with(cells, " ")).as_py():  # after a space, Arrow takes quotes for part of the cell
+            cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
+        return pc.utf8_trim_whitespace(cells)
 
     def texts(self, name: str) -> pa.Array:
         """With nulls for missing values."""

@@ -23,7 +23,8 @@ from scipy.sparse.csgraph import connected_components
 from margent.formats.cells import Rows
 from margent.formats.files import PathLike
 from margent.formats.scene import Scene, open_raster, same_grid
-from margent.formats.table import Table, listed
+from margent.formats.table import MOST_CLASSES, Table
+from margent.formats.words import listed, spelling
 from margent.kernels.gram import Indices
 
 _FIELD_NAMES = ("class", "label", "cover", "landcover", "class_name", "classname")
@@ -72,7 +73,8 @@ def read_ground_truth(path: PathLike, field: str | None, scene: Scene) -> Ground
             "Check that both cover the same place, and their coordinate systems."
         )
     distinct, first, place = np.unique(pixels, return_index=True, return_inverse=True)
-    numbers = np.unique(np.char.lower(labels) if labels.dtype.kind == "U" else labels, return_inverse=True)[1]
+    typed, numbers = np.unique(labels, return_inverse=True)
+    numbers = np.unique([spelling(str(label)) for label in typed], return_inverse=True)[1][numbers]
     is_agreed = np.bincount(place, numbers != numbers[first][place]) == 0
     tally["disputed"], kept = int((~is_agreed).sum()), first[is_agreed]
     if polygons is not None:
@@ -137,7 +139,7 @@ def _from_raster(path: PathLike, scene: Scene, tally: Counter[str]) -> tuple[Ind
         with nullcontext(source) if is_aligned else WarpedVRT(source, **target) as aligned:
             for rows, cols, values in labelled(aligned):
                 classes = np.unique(values)
-                if (classes % 1).any() or classes.size > 1000:
+                if (classes % 1).any() or classes.size > MOST_CLASSES:
                     raise ValueError(f"{path} is no label raster: its values are not a few whole numbers.")
                 for value in classes:
                     pixels.append(_thinned((rows * grid.width + cols)[values == value], tally))

@@ -1,20 +1,19 @@
 """Tell a table's header from the titles above it, and find its delimiter."""
 
 import csv
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
+from margent.formats.words import folded
+
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _ROWS_COMPARED = 20
-
-
-def folded(name: str) -> str:
-    """A column's name without its case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+_FEWEST_WAVELENGTHS = 8
 
 
 class _Evidence(NamedTuple):
@@ -34,6 +33,31 @@ class Header(NamedTuple):
     names: list[str]
     line: int
     body: list[list[str]]
+
+    def or_data(self) -> "Header":
+        """A line of numbers is the first row, unless they were asked for, or are counts, years or wavelengths."""
+        names = [name.strip() for name in self.names if name.strip()]
+        firsts = (0, 1, *(int(name) for name in names[:1] if name.isdecimal() and len(name) == 4 and len(names) > 1))
+        counts = any(names == [str(first + place) for place in range(len(names))] for first in firsts)
+        is_axis = _is_monotonic(names) and not any(map(_is_monotonic, self.body[:1]))
+        if self.evidence.expected_names or counts or is_axis or not _numbers(names).size:
+            return self
+        numbered = [f"column {place}" for place in range(1, len(self.names) + 1)]
+        return self._replace(names=numbered, line=self.line - 1, body=[self.names, *self.body])
+
+
+def _numbers(cells: list[str]) -> np.ndarray:
+    """None at all, if any cell is text."""
+    try:
+        return np.array([float(cell.replace(",", ".")) for cell in cells if cell.strip(" ?") not in ("", "NA")])
+    except ValueError:
+        return np.empty(0)
+
+
+def _is_monotonic(cells: list[str]) -> bool:
+    numbers = _numbers(cells)
+    earlier, later = numbers[:-1], numbers[1:]
+    return numbers.size >= _FEWEST_WAVELENGTHS and bool((earlier < later).all() or (earlier > later).all())
 
 
 def find_header(head: list[str], expected: Sequence[str]) -> Header | None:

@@ -53,7 +53,7 @@ def looks_like_libsvm(lines: list[str]) -> bool:
         return False
     rows = [tokens for line in lines if (tokens := line.partition("#")[0].split())]
     matches = sum(
-        len(tokens) > 1 and "," not in tokens[0] and ";" not in tokens[0] and bool(_PAIR.fullmatch(tokens[-1]))
+        len(tokens) > 1 and not re.search("[,;]", "".join(tokens)) and bool(_PAIR.fullmatch(tokens[-1]))
         for tokens in rows
     )
     return 2 * matches > sum(len(tokens) > 1 for tokens in rows) and not any(":" not in token for token in rows[0][1:])

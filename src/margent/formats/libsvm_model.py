@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from margent.formats.files import PathLike, encoding_of, lines_of, writing
 from margent.formats.libsvm_data import WIDTH, format_pairs, joined, parse_blocks
 from margent.kernels.gram import Floats, Indices
-from margent.kernels.kernel import Kernel
+from margent.kernels.kernel import PARAMETERS, Kernel
 from margent.machines.model import Model
 from margent.machines.samples import Coefficients
 from margent.machines.schemes import layout_rows
@@ -23,7 +23,6 @@ KERNEL_TYPES = {
     "sigmoid": "sigmoid",
     "precomputed": "precomputed",
 }
-_PARAMETERS = {"poly": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
 _FIELDS = (
     "svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv",
     "probA", "probB", "prob_density_marks",
@@ -95,7 +94,7 @@ class LibsvmModel:
 
     def write(self, path: PathLike) -> None:
         kernel_type = next(theirs for theirs, ours in KERNEL_TYPES.items() if ours == self.kernel.function)
-        fields = {name: [getattr(self.kernel, name)] for name in _PARAMETERS.get(KERNEL_TYPES[kernel_type], ())}
+        fields = {name: [getattr(self.kernel, name)] for name in PARAMETERS.get(KERNEL_TYPES[kernel_type], ())}
         fields |= {"nr_class": [self.coefs.shape[1] + 1], "total_sv": [len(self.coefs)]}
         others = {"rho": self.rho, "label": self.labels, **self.probability, "nr_sv": self.counts}
         with writing(path) as file:
@@ -167,7 +166,7 @@ class _Header:
         if svm_type not in SVM_TYPES or kernel_type not in KERNEL_TYPES:
             raise ValueError(f"{self._path} is not a LIBSVM model: it has no known svm_type and kernel_type.")
         function = KERNEL_TYPES[kernel_type]
-        given = {name: float(self.numbers(name, 1, name == "degree")[0]) for name in _PARAMETERS.get(function, ())}
+        given = {name: float(self.numbers(name, 1, name == "degree")[0]) for name in PARAMETERS.get(function, ())}
         return svm_type, Kernel(function, given.get("gamma", 1.0), int(given.get("degree", 3)), given.get("coef0", 0.0))
 
     def probability(self, machines: int) -> dict[str, Floats]:

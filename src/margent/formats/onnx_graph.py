@@ -28,11 +28,11 @@ class _Graph:
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node, and return its value's name. Inputs that are not names become constants."""
         names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
-        self.nodes.append(helper.make_node(operator, names, [f"value{len(self.nodes)}"], **attributes))
+        self.nodes.append(helper.make_node(operator, names, [f"margent/value{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
     def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"margent/constant{len(self.constants)}"))
         return self.constants[-1].name
 
     def input(self, name: str, kind: int, width: int) -> str:

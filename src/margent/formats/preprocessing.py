@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from margent.formats.cells import Rows
-from margent.formats.table import listed, spelling
+from margent.formats.words import listed, spelling
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.sparse_rows import used_columns, with_columns
 

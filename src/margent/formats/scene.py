@@ -3,30 +3,28 @@
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+import rasterio
 from numpy.typing import NDArray
+from rasterio import warp
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
 from scipy.ndimage import correlate1d
 
 from margent.formats.files import PathLike
 from margent.kernels.gram import Floats, Indices
 
-try:
-    import rasterio
-    from rasterio.enums import ColorInterp, MaskFlags
-    from rasterio.errors import NotGeoreferencedWarning, RasterioError
-    from rasterio.windows import Window
-except ImportError:
-    raise ValueError("Maps need rasterio, pyogrio and shapely: install margent with its `raster` extra.") from None
-
 TILE = 256
 MOST_BANDS, MOST_PIXELS = 5000, 10**11
 _VALUES_PER_WINDOW = 2**21
 _GDAL_CACHE = 2**28  # bytes; its default is a share of the machine's memory
-_EARTH_RADIUS = 6_371_007.2  # metres, of the sphere with the Earth's area
+_EARTH_CENTRED = "EPSG:4978"
+_NEGLIGIBLE_DISTORTION = 0.01  # of an area
 
 
 def open_raster(path: PathLike, *args: Any, **options: Any) -> Any:
@@ -128,12 +126,17 @@ class Scene:
         pixels, is_data = values[inner].reshape(len(values), -1).T, is_data[inner]
         return (pixels if is_data.all() else pixels[is_data.ravel()]).astype(float, order="C"), is_data
 
-    def pixel_areas(self, window: Window) -> Floats:
-        """In square metres, for each row of the window; NaN where the scene has no coordinate system."""
-        crs, transform, rows = self.grid.crs, self.grid.transform, window.row_off + np.arange(window.height) + 0.5
-        if not crs or not (crs.is_projected or crs.is_geographic):
-            return np.full(window.height, np.nan)
-        if crs.is_projected:
-            return np.full(window.height, abs(transform.determinant) * crs.linear_units_factor[1] ** 2)
-        latitudes = np.radians(transform.f + transform.e * rows + transform.d * (window.col_off + window.width / 2))
-        return abs(transform.determinant) * (np.radians(1) * _EARTH_RADIUS) ** 2 * np.cos(latitudes)
+    def pixel_areas(self) -> Floats:
+        """Square metres for each row, or NaN: the nominal area, unless that on the ground is far from it."""
+        crs, transform, height = self.grid.crs, self.grid.transform, self.grid.height
+        nominal, ground = np.nan, np.full(height, np.nan)
+        if crs and crs.is_projected:
+            nominal = abs(transform.determinant) * crs.linear_units_factor[1] ** 2
+        # Half a pixel across and half a pixel down, around the middle of each row.
+        cols = np.repeat(self.grid.width / 2 + np.array([-0.25, 0.25, 0, 0]), height)
+        rows = np.add.outer([0.5, 0.5, 0.25, 0.75], np.arange(height)).ravel()
+        with suppress(Exception), np.errstate(invalid="ignore"):  # GDAL's errors have no public class
+            points = warp.transform(crs, _EARTH_CENTRED, *transform @ (cols, rows), zs=0 * rows)
+            left, right, top, bottom = np.transpose(points).reshape(4, height, 3)
+            ground = 4 * np.linalg.norm(np.cross(right - left, bottom - top), axis=1)
+        return np.where(np.isfinite(ground) & ~(abs(ground / nominal - 1) < _NEGLIGIBLE_DISTORTION), ground, nominal)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,15 @@ import scipy.sparse as sp
 from margent.formats import libsvm_data
 from margent.formats.cells import Rows, decimal_mark
 from margent.formats.files import LONGEST_LINE, PathLike, encoding_of, lines_of, open_bytes
-from margent.formats.header import find_header, folded
+from margent.formats.header import find_header
+from margent.formats.words import folded, listed
 
 LIBSVM_TARGET = "label"
 MOST_COLUMNS = 100_000
+MOST_CLASSES = 1000
 MOST_CELLS = 10**9  # of a file that is read whole
 _HEAD_LINES, _HEAD_CHARACTERS = 500, 2**21
 _CELLS_PER_BATCH = 2**20
-
-
-def spelling(value: str) -> str:
-    """What two spellings of one value share. Single letters are often codes, in which case matters."""
-    return folded(value).removesuffix(".") if len(value) > 1 else value
 
 
 class Table:
@@ -65,8 +62,9 @@ class Table:
         header = find_header(head, expected)
         if header is None:
             raise ValueError(f"{self.path} is empty, or is not a table.")
+        header = header.or_data()
         self.format, self._header, self._longest = "text", header, max(map(len, head))
-        self.decimal = decimal_mark(chain.from_iterable(header.body), header.delimiter)
+        self.decimal = decimal_mark(header.body, header.delimiter)
         return header.names
 
     @classmethod
@@ -133,7 +131,8 @@ class Table:
         header, blank, faults = self._header, list[int](), list[str]()
 
         def judge(row: Any) -> str:
-            if re.search(rf'[^\s"{re.escape(header.delimiter)}]', row.text) and not row.text.startswith("#"):
+            is_comment = row.text.startswith("#" if row.actual_columns == 1 else ("# ", "##"))  # "#1042" names a row
+            if re.search(rf'[^\s"{re.escape(header.delimiter)}]', row.text) and not is_comment:
                 faults.append(
                     f"line {row.number}: there are {row.actual_columns} cells, and not {row.expected_columns}."
                 )
@@ -189,8 +188,3 @@ class Table:
     def _libsvm_batches(self) -> Iterator[Rows]:
         for block in libsvm_data.blocks_of(self.path):
             yield self._rows(pa.table([[label for (label,) in block.heads]], self.names), block.lines, block.matrix)
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    shown = ", ".join(repr(name) if len(str(name)) < 60 else repr(str(name)[:57] + "...") for name in names[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

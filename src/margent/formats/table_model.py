@@ -1,5 +1,6 @@
 """The command line's model: an estimator with the preprocessing that feeds it."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
@@ -35,7 +36,12 @@ class TableModel:
         estimator = copy(plain_estimator(estimator))
         names, width = vars(estimator).pop("feature_names_in_", None), estimator.n_features_in_
         if table.format == "libsvm":
-            return cls(estimator, SparseColumns(1 + np.arange(width), np.ones(width)), task_of(estimator), None)
+            return cls(
+                estimator,
+                SparseColumns(_first_index(table, width) + np.arange(width), np.ones(width)),
+                task_of(estimator),
+                None,
+            )
         if names is None:
             names = [name for name in table.names if name not in table.find(others).values()]
         if len(names) != width:
@@ -67,6 +73,17 @@ class TableModel:
         """For a DataFrame, an Arrow table or a dict of columns."""
         table = Table.in_memory(frame)
         return np.asarray(self.predict_features(self.features(table.read(), self.names_in(table), Counter())))
+
+
+def _first_index(table: Table, width: int) -> int:
+    """LIBSVM counts features from 1, but scikit-learn writes them from 0."""
+    for rows in table.batches():
+        if (rows.matrix.indices == 0).any():
+            return 0
+        if (rows.matrix.indices >= width).any():
+            return 1
+    warnings.warn(f"{table.path} has neither feature 0 nor {width}, so it is taken to count from 1.", stacklevel=2)
+    return 1
 
 
 def plain_estimator(model: Any) -> Any:

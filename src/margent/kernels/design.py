@@ -152,7 +152,7 @@ class Design:
 
     @property
     def entries_per_row(self) -> float:
-        return self.points.values.size / self.points.norms.size if self.is_sparse else self.features
+        return self.points.values.size / max(1, self.points.norms.size) if self.is_sparse else self.features
 
     @cached_property
     def matrix(self) -> Matrix:

@@ -11,6 +11,13 @@ from numpy.typing import NDArray
 KernelFunction = Callable[[Any, Any], Any]  # two collections of rows to the matrix between them
 KERNEL_NAMES = ("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed")
 
+PARAMETERS = {  # that matter to each kernel, in the order of LIBSVM's files
+    "poly": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "laplacian": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+}
+
 
 @dataclass(frozen=True)
 class Kernel:

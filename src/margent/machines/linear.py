@@ -12,7 +12,7 @@ from margent.kernels.layout import Layout, Matrix
 from margent.kernels.sparse_rows import used_columns, with_columns
 from margent.machines.calibration import FOLDS, Sigmoids, deal_folds, fit_sigmoids, folds_needed
 from margent.machines.certificate import Certificate
-from margent.machines.formulations import EXACT_UP_TO, Formulation, target_scale
+from margent.machines.formulations import EXACT_UP_TO, target_scale
 from margent.machines.schemes import Tasks
 from margent.runtime.blas import single_threaded_blas
 from margent.runtime.threads import each
@@ -156,10 +156,10 @@ class LinearTrainer:
 
 
 def linear_duals(
-    design: Design, tasks: Tasks, formulation: Formulation, guess: Floats | None, tol: float, control: Control
+    design: Design, tasks: Tasks, loss: Loss, C: float, guess: Floats | None, tol: float, control: Control
 ) -> tuple[Floats, Indices]:
     """A linear kernel's coefficients, and the steps that each machine took. The kernel solver can finish from them."""
-    (loss, C), coefs, steps = formulation.as_linear() or (Loss(HINGE), 1.0), np.empty(tasks.rows.size), []
+    coefs, steps = np.empty(tasks.rows.size), []
     limits = replace(control, most_steps=min(control.most_steps, _MOST_ROUTED_STEPS))
     for own in tasks.slices():
         targets, costs, start = tasks.targets[own, None], C * tasks.weights[own], None

@@ -114,9 +114,9 @@ class Trainer:
     ) -> list[tuple[Wave, Layout | None]]:
         samples, control, count = scheme.samples, self.control, scheme.sizes.size
         is_exact, device = samples.rows.size <= EXACT_UP_TO, device_for(scheme, control.device)
-        is_linear = self.kernel.function == "linear" and self.formulation.as_linear() is not None
-        is_routed = is_linear and scheme.sizes.sum() >= LINEAR_ROUTE_FROM * count
-        rough = not (is_exact or is_routed)
+        is_routed = self.kernel.function == "linear" and scheme.sizes.sum() >= LINEAR_ROUTE_FROM * count
+        as_linear = self.formulation.as_linear() if is_routed else None
+        rough = not (is_exact or as_linear)
         gram, layout = gram_of(self.kernel, samples, self.formulation.ignores_origin, rough, control.threads, device)
         if self.formulation.needs_feature_space:
             require_feature_space(self.kernel, gram, samples.rows, self.formulation.needs_feature_space)
@@ -138,8 +138,8 @@ class Trainer:
 
             tasks, steps = scheme.tasks(machines), np.zeros(len(machines), np.intp)
             guess = None if guesses is None else np.ravel(guesses[np.repeat(machines, tasks.sizes), tasks.rows])
-            if is_routed and isinstance(gram, LinearGram):
-                guess, steps = linear_duals(gram.design, tasks, self.formulation, guess, self.tol, control)
+            if as_linear and isinstance(gram, LinearGram):
+                guess, steps = linear_duals(gram.design, tasks, *as_linear, guess, self.tol, control)
             has_idle_threads = at_once < control.threads or machines in waves[-at_once:]
             job = _Job(solver, gram, tasks, machines.start, has_idle_threads, report)
             wave = self._solve(job, self.formulation, guess, steps)

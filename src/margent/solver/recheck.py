@@ -11,7 +11,7 @@ from margent.solver.problem import RESOLUTION, Batch
 _SAFETY = 3.0  # on a root sum of squares of errors that are each at most their estimate
 _TYPICAL = 0.2  # an error, as a share of its estimate
 _NEGLIGIBLE = 1e-8  # doubt, as a share of `tol`
-_PROBES = 16  # variables of each problem that are rechecked only to test the estimate
+_PROBES = 16  # variables of each problem whose gradients are recomputed only to test an estimate
 
 
 @compiled

@@ -6,36 +6,12 @@ import numpy as np
 
 from margent.estimators.classifiers import KernelClassifier
 from margent.estimators.kernel_base import KernelEstimator
-from margent.estimators.parameters import COMMON
-from margent.formats.files import is_path
-from margent.formats.model_file import load
 from margent.formats.scene_model import SceneModel
-from margent.formats.table import listed
 from margent.formats.table_model import TableModel, plain_estimator, task_of
-from margent.kernels.device import require_device
+from margent.formats.words import listed
+from margent.kernels.kernel import PARAMETERS
 from margent.theory.tables import Table
-
-_KERNEL_PARAMETERS = {
-    "linear": (),
-    "precomputed": (),
-    "poly": ("gamma", "degree", "coef0"),
-    "sigmoid": ("gamma", "coef0"),
-}
-
-
-def opened(model: Any) -> Any:
-    """A model, given itself or its file."""
-    return load(model) if is_path(model) else model
-
-
-def on_device(model: Any, device: str) -> Any:
-    """A model or its file, set to predict on a device, which must be there."""
-    COMMON["device"].check(device, "device", "predict")
-    require_device(device)
-    model = opened(model)
-    if hasattr(estimator := plain_estimator(model), "device"):
-        estimator.device = device
-    return model
+from margent.workflows.models import opened
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -57,7 +33,7 @@ def describe(model: Any) -> dict[str, Any]:
         facts["classes"] = estimator.classes_.tolist()
     if isinstance(estimator, KernelEstimator):
         kernel, facts["support_vectors"] = estimator._model.kernel, estimator.support_.size
-        own = {name: getattr(kernel, name) for name in _KERNEL_PARAMETERS.get(str(kernel.function), ("gamma",))}
+        own = {name: getattr(kernel, name) for name in PARAMETERS.get(str(kernel.function), ())}
         parameters = {"kernel": str(kernel.function), **own, **parameters}
     if isinstance(estimator, KernelClassifier) and estimator._model.kernel.is_definite:
         facts["margin_widths"] = _margin_widths(estimator)

@@ -14,12 +14,12 @@ from margent.formats.libsvm_model import LibsvmModel
 from margent.formats.libsvm_range import Ranges
 from margent.formats.preprocessing import Columns, SparseColumns
 from margent.formats.scene_model import SceneModel
-from margent.formats.table import listed
 from margent.formats.table_model import TableModel, plain_estimator
+from margent.formats.words import listed
 from margent.kernels.kernel import Kernel
 from margent.machines.model import Model
 from margent.machines.samples import Coefficients
-from margent.workflows.describe import opened
+from margent.workflows.models import opened
 
 _SVM_TYPES = {
     "SVC": "c_svc",

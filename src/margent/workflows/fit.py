@@ -13,8 +13,9 @@ from margent.estimators.classifiers import SVC
 from margent.estimators.folds import folds_of
 from margent.estimators.search import SVCCV, SVRCV
 from margent.formats.files import PathLike
-from margent.formats.table import Table, listed
+from margent.formats.table import Table
 from margent.formats.table_model import TableModel
+from margent.formats.words import listed
 from margent.theory import tables
 from margent.workflows.describe import describe, description_tables
 from margent.workflows.predict import evaluate_table
@@ -93,7 +94,7 @@ def fit_table(
         if scores.absent_classes:
             remarks.append(f"Too rare to be held out, and so not scored: {listed(scores.absent_classes)}.")
     else:
-        Table(test, table.names)  # a file that cannot be read fails before the long work
+        training.require_columns(Table(test, table.names))  # before the long work
         first = final = training.fit(everything, None)
         (scores, remarks), scored_on = evaluate_table(final.model, test), str(test)
     notes = [training.notes[0], *final.notes, *training.notes[1:], *remarks]

@@ -13,7 +13,7 @@ from margent.formats.files import PathLike, check_outputs, is_path, writing
 from margent.formats.scene_model import SceneModel
 from margent.formats.table import LIBSVM_TARGET, Table
 from margent.formats.table_model import TableModel
-from margent.workflows.describe import opened
+from margent.workflows.models import opened
 from margent.workflows.scores import Scores
 from margent.workflows.targets import with_targets
 

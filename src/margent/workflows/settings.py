@@ -11,8 +11,8 @@ from margent.estimators.novelty import OneClassSVM
 from margent.estimators.parameters import COMMON
 from margent.estimators.regressors import SVR
 from margent.estimators.search import SVCCV, SVRCV
-from margent.formats.table import listed
 from margent.formats.table_model import TASKS
+from margent.formats.words import listed
 from margent.kernels.device import require_device
 from margent.workflows.targets import class_weights
 

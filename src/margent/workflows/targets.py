@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from margent.formats.cells import Rows
-from margent.formats.table import listed, spelling
+from margent.formats.table import MOST_CLASSES
+from margent.formats.words import listed, spelling
 from margent.kernels.gram import Indices
 
-MOST_CLASSES = 1000
 _FEW_VALUES, _SOME_VALUES = 20, 200
 _TYPO_BELOW = 0.1  # the share of text among numbers
 

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from margent.formats.cells import Rows
 from margent.formats.preprocessing import Columns, SparseColumns, numeric_columns
-from margent.formats.table import LIBSVM_TARGET, Table, listed
+from margent.formats.table import LIBSVM_TARGET, Table
 from margent.formats.table_model import TableModel
+from margent.formats.words import listed
 from margent.kernels.gram import Indices
 from margent.machines.hard_margin import NotSeparableError
 from margent.workflows.settings import Settings
@@ -110,6 +111,11 @@ class TrainingTable:
         target = None if self.task == "novelty" else self.roles.target
         model = TableModel(estimator.set_params(verbose=False), columns, self.task, target, mean, scale)
         return Stage(model, notes, search, X, y)
+
+    def require_columns(self, test: Table) -> None:
+        """Refuse a table that a fit of all the rows could not be scored on."""
+        target = [self.roles.target] if self.roles.target and self.task != "novelty" else []
+        test.find([*self._learn_columns(self.rows)[0].names, *target])
 
     def _learn_columns(self, rows: Rows) -> tuple[Columns | SparseColumns, list[str]]:
         if rows.matrix is not None:

@@ -20,13 +20,14 @@ from margent.solver.control import Control
 from margent.solver.linear.losses import respond_in_box, respond_in_simplex
 from margent.solver.linear.passes import before_first_pass, end_pass, extrapolate, shuffle
 from margent.solver.linear.problem import SIMPLEX, LinearProblem, Loss, Progress
-from margent.solver.problem import RUNNING, SOLVED
+from margent.solver.problem import OUT_OF_TIME, RUNNING, SOLVED
 
 MACHINES_PER_PASS = 8
 _INTERCEPT_SCALE = 0.1  # the intercept's squared feature, as a share of a typical row's squared norm
 _INTERCEPT_REACH = 10  # how far all rows together can move it in a pass, however short they are and small C is
 _ENTRIES_PER_CALL = 3e7
 _PASSES_PER_STEP = 10
+_LEAST_PROBING_BAND = 1e3  # times `tol`; in a narrower band, even a step from bound to bound would seem small
 
 
 class _Run(NamedTuple):
@@ -86,27 +87,41 @@ def _update_normals(run: _Run, values: NDArray, indices: NDArray) -> None:
                 normal[k] += change * values[k]
 
 
-@inlined
-def _respond(run: _Run, state: np.record, i: int, band: float) -> float:
-    """Optimise a row's dual variables from where momentum has taken them, and return the largest step."""
-    loss, targets, duals, earlier, changes = run.loss, run.targets[i], run.duals[i], run.earlier_duals[i], run.changes
-    moved, agreement, slack, top, second, is_moving = 0.0, 0.0, np.inf, -np.inf, -np.inf, False
-    extrapolate(duals, earlier, state.momentum)
-    if loss.kind == SIMPLEX:
-        for m in range(targets.size):
-            changes[m] = targets[m] - run.scores[m]
-        respond_in_simplex(targets, changes, duals, band, changes)
+@internal
+def _best_duals(loss: Loss, targets: NDArray, scores: NDArray, duals: NDArray, band: float, out: NDArray) -> float:
+    """Returns the violation that the step to them shows."""
+    largest = 0.0
     for m in range(targets.size):
-        excess = run.scores[m] - targets[m]
-        new = changes[m] if loss.kind == SIMPLEX else respond_in_box(loss, targets[m], -excess, duals[m], band)
-        moved, agreement = max(moved, abs(new - duals[m])), agreement + (new - duals[m]) * (duals[m] - earlier[m])
+        residual = targets[m] - scores[m]
+        out[m] = residual if loss.kind == SIMPLEX else respond_in_box(loss, targets[m], residual, duals[m], band)
+    if loss.kind == SIMPLEX:
+        respond_in_simplex(targets, out, duals, band, out)
+    for m in range(targets.size):
+        largest = max(largest, abs(out[m] - duals[m]))
+    return largest * (band + 0.5 * loss.is_squared)
+
+
+@inlined
+def _respond(run: _Run, state: np.record, i: int, band: float) -> bool:
+    """Optimise a row's dual variables from where momentum has taken them. Returns whether they changed."""
+    loss, targets, duals, earlier, changes = run.loss, run.targets[i], run.duals[i], run.earlier_duals[i], run.changes
+    agreement, slack, top, second, is_moving = 0.0, np.inf, -np.inf, -np.inf, False
+    extrapolate(duals, earlier, state.momentum)
+    probing_band = max(band, _LEAST_PROBING_BAND * state.tol)
+    violation = _best_duals(loss, targets, run.scores, duals, probing_band, changes)
+    if violation and band < probing_band:
+        _best_duals(loss, targets, run.scores, duals, band, changes)
+    for m in range(targets.size):
+        new, excess = changes[m], run.scores[m] - targets[m]
+        agreement += (new - duals[m]) * (duals[m] - earlier[m])
         is_moving |= new != earlier[m]
         changes[m], duals[m] = run.costs[i] * (new - duals[m]), new
         slack = min(slack, abs(abs(excess) - loss.epsilon))
         top, second = max(top, excess), max(second, min(top, excess))
     run.slack[i] = 0.0 if is_moving else top - second if loss.kind == SIMPLEX else slack
     state.agreement += run.costs[i] * (band + 0.5 * loss.is_squared) * agreement
-    return moved
+    state.worst = max(state.worst, violation)
+    return violation > 0
 
 
 @inlined
@@ -135,9 +150,7 @@ def _visit(run: _Run, state: np.record, order: NDArray) -> None:
         indices = run.every_feature if features else points.indices[start:stop]
         _score(run, row, values, indices)
         band = run.costs[i] * (points.norms[row] + run.intercept_feature) + 1e-100
-        moved = _respond(run, state, i, band)
-        if moved:
-            state.worst = max(state.worst, moved * (band + 0.5 * run.loss.is_squared))
+        if _respond(run, state, i, band):
             _update_normals(run, values, indices)
             for m in range(run.changes.size):
                 run.intercepts[m] += run.changes[m] * run.intercept_feature
@@ -205,5 +218,6 @@ def coordinate_descent(problem: LinearProblem, progress: Progress, control: Cont
         progress.w[...] = problem.pull(progress.duals)
         run.intercepts[:machines] = run.intercept_feature * progress.w[:, -1]
     progress.w[:, -1] = (run.anchors + run.intercepts)[:machines]
-    progress.status, progress.violation = SOLVED if is_solved else RUNNING, float(state["violation"])
+    progress.status = SOLVED if is_solved else OUT_OF_TIME if control.is_out_of_time() else RUNNING
+    progress.violation = float(state["violation"])
     progress.steps += math.ceil(state["visits"] / count / _PASSES_PER_STEP)

@@ -19,9 +19,10 @@ from margent.solver.problem import OUT_OF_STEPS, OUT_OF_TIME, RUNNING, SOLVED
 
 _WIDE_FROM = 400  # unknowns; or half as many as rows
 _EXACT_SHARE = 1e-6  # of `tol`
+_ROUNDING = 1e-13  # of the spread of the targets
 _EXACT_STEPS = 80
 _SAMPLE_ABOVE, _SAMPLE_STRIDE = 100, 8  # rows per feature
-_FEWEST_PASSES = 20
+_FEWEST_PASSES, _MOST_PASSES = 20, 10_000
 _CACHED_ENTRIES = 3e6
 
 
@@ -44,10 +45,14 @@ def solve_linear(
 ) -> Progress:
     """Reach the problem's `tol`. With `exact`, go on toward what float64 allows."""
     progress, features, rows = start or Progress.at_zero(problem), problem.design.features, problem.rows.size
-    finest = replace(problem, tol=problem.tol * _EXACT_SHARE) if exact else problem
+    finest = problem
+    if exact:
+        finest = replace(problem, tol=min(problem.tol, max(_EXACT_SHARE * problem.tol, _ROUNDING * problem.spread)))
     band = 2.0 if start is None else 0.02
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
         if _is_wide(problem.unknowns, rows) and not problem.is_l1:
+            if not math.isfinite(problem.stiffness):
+                raise OverflowError
             coordinate_descent(finest, progress, control, _passes_worth_trying(problem))
             if progress.status == RUNNING and _suits_kernel_solver(problem):
                 solve_by_kernel(problem, progress, control, exact)
@@ -68,7 +73,7 @@ def _passes_worth_trying(problem: LinearProblem) -> float:
     design, rows, side = problem.design, problem.rows.size, min(problem.unknowns, problem.rows.size)
     if _suits_kernel_solver(problem):
         if problem.loss.kind == TUBE:  # nearly all rows are free, which the kernel solver likes least
-            return math.inf
+            return _MOST_PASSES
         other_time = problem.machines * (1e6 + rows**2 * (1 + 0.015 * design.entries_per_row))
     else:
         systems = 1 if problem.loss.kind == SIMPLEX else problem.machines
@@ -77,7 +82,7 @@ def _passes_worth_trying(problem: LinearProblem) -> float:
     dense_time = 0.15 * problem.machines + 0.4 * (rows * design.features > _CACHED_ENTRIES)
     entry_time = 1 + 2 * (problem.machines > 1) if design.is_sparse else dense_time
     pass_time = rows * (20 + entry_time * design.entries_per_row)
-    return max(other_time / pass_time, _FEWEST_PASSES)
+    return min(max(other_time / pass_time, _FEWEST_PASSES), _MOST_PASSES)
 
 
 def _sample_of(problem: LinearProblem) -> LinearProblem:

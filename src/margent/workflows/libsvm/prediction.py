@@ -57,6 +57,13 @@ class Predictor:
         return Predictions(signs, np.c_[normal, 1 - normal])
 
 
+def regression_figures(truth: Floats, predictions: Floats) -> tuple[float, float]:
+    """The mean squared error, and the squared correlation."""
+    spread = truth.var() * predictions.var()
+    covariance = ((truth - truth.mean()) * (predictions - predictions.mean())).mean()
+    return ((truth - predictions) ** 2).mean(), covariance**2 / spread if spread else np.nan
+
+
 def laplace_line(model: LibsvmModel, gap: str = "") -> str:
     return (
         "Prob. model for test data: target value = predicted value + z,\n"

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 
 from margent.formats.files import PathLike
 from margent.formats.libsvm_data import WIDTH, blocks_of, joined
+from margent.formats.table import MOST_CLASSES
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.sparse_rows import with_columns
 
-_MOST_CLASSES = 1000
 _ALWAYS_DENSIFIED = 100 * 2**20  # values
 
 
@@ -33,8 +33,8 @@ class Problem(NamedTuple):
         if (self.y % 1).any() or abs(self.y).max() >= WIDTH:
             raise ValueError(f"Class labels must be integers. {advice}")
         labels = list(dict.fromkeys(self.y.astype(int).tolist()))
-        if len(labels) > _MOST_CLASSES:
-            raise ValueError(f"There are {len(labels):,} classes; the most is {_MOST_CLASSES:,}. {advice}")
+        if len(labels) > MOST_CLASSES:
+            raise ValueError(f"There are {len(labels):,} classes; the most is {MOST_CLASSES:,}. {advice}")
         labels = [1, -1] if labels == [-1, 1] else labels
         order = np.argsort(labels)
         return labels, order[np.searchsorted(labels, self.y, sorter=order)]

@@ -1,6 +1,6 @@
 """svm-scale."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +22,14 @@ def find_ranges(problem: Problem, limits: Limits, target_limits: Limits | None) 
     target = None if target_limits is None else (target_limits, (problem.y.min(), problem.y.max()))
     varies = least != most
     return Ranges(limits, features[varies], least[varies], most[varies], target)
+
+
+def restored_ranges(path: str, own: Ranges, warn: Callable[[str], None]) -> Ranges:
+    """Those in the file, with the data's `own` for the target if the file has none."""
+    ranges = Ranges.read(path)
+    if unknown := sorted(set(own.features.tolist()) - set(ranges.features.tolist())):
+        warn(f"{len(unknown)} features, from index {unknown[0]}, are not in {path}, and are scaled to 0")
+    return ranges._replace(target=ranges.target or own.target)
 
 
 def scaled_lines(problem: Problem, ranges: Ranges) -> Iterator[str]:

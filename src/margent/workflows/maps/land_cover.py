@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from margent.formats.files import PathLike, check_outputs
-
-from margent.formats.scene import open_scene  # isort: skip  # first, since it says what to install
 from margent.formats.ground_truth import files_of, read_ground_truth
 from margent.formats.map_file import sidecar_of
 from margent.formats.model_file import save
+from margent.formats.scene import open_scene
 from margent.formats.scene_model import SceneModel
-from margent.formats.table import listed
+from margent.formats.words import listed
 from margent.kernels.gram import Indices
 from margent.workflows.maps.assessment import Learner, assess_at_random, assess_spatially
 from margent.workflows.maps.mapping import Paths, as_paths, write_map

@@ -10,15 +10,13 @@ import numpy as np
 
 from margent.estimators.progress import progress_bar
 from margent.formats.files import PathLike, check_outputs, is_path
-
-from margent.formats.scene import Scene, open_scene  # isort: skip  # first, since it says what to install
-from margent.formats.header import folded
 from margent.formats.map_file import new_map, new_raster, sidecar_of
+from margent.formats.scene import Scene, open_scene
 from margent.formats.scene_model import SceneModel
-from margent.formats.table import listed
+from margent.formats.words import folded, listed
 from margent.kernels.gram import Floats, Indices
 from margent.runtime.threads import each, thread_count
-from margent.workflows.describe import opened
+from margent.workflows.models import opened
 
 Paths = PathLike | Sequence[PathLike]
 _MOST_WINDOWS_AT_ONCE = 6  # which bounds the memory on a large machine
@@ -62,7 +60,7 @@ def _check_bands(model: SceneModel, scene: Scene) -> None:
         raise ValueError(
             f"The model was fitted on a scene of {len(ours)} bands, but {scene.grid.name} has {len(theirs)}."
         )
-    # Names often hold a date or a file's name, so only the same names in another order prove a mistake.
+    # Names often hold a date or a file's name, so wholly different ones prove nothing.
     expected, found = list(map(folded, ours)), list(map(folded, theirs))
     moved = [name for name, own, other in zip(ours, expected, found, strict=True) if own != other]
     if all(ours) and moved and set(expected) & set(found):
@@ -78,7 +76,7 @@ def write_map(
     estimator, count = copy(model.estimator), model.codes.size
     windows, threads = scene.windows(model.means.size + count), thread_count(None)
     at_once = min(threads, len(windows), _MOST_WINDOWS_AT_ONCE)
-    lock, finished = threading.Lock(), list[Any]()
+    lock, finished, areas = threading.Lock(), list[Any](), scene.pixel_areas()
     estimator.classes_, estimator.n_jobs = np.arange(count), max(1, threads // at_once)
     with ExitStack() as stack:
         report = stack.enter_context(progress_bar("Mapping", verbose))
@@ -106,7 +104,7 @@ def write_map(
                 finished.append(window)
                 if report:
                     report(len(finished) / len(windows))
-            return _coverage(numbers, count, scene.pixel_areas(window))
+            return _coverage(numbers, count, areas[window.row_off : window.row_off + window.height])
 
         pixels, hectares = zip(*each(draw, windows, threads, at_once=at_once), strict=True)
     return Coverage(model.estimator.classes_.tolist(), np.sum(pixels, axis=0), np.sum(hectares, axis=0))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from margent.formats.ground_truth import GroundTruth
 from margent.formats.scene import Scene
-from margent.formats.table import listed
+from margent.formats.words import listed
 from margent.kernels.gram import Floats, Indices
 from margent.workflows.maps.spatial_folds import share_of_each_class
 from margent.workflows.targets import encode_labels

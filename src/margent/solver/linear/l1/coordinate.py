@@ -22,7 +22,7 @@ from margent.solver.linear.problem import LinearProblem
 
 _NEAR_ROWS = 1.5  # for each row that falls short
 _NEAR_PULL = 0.9  # of the penalty; a feature at zero with less goes to sleep
-_ENTRIES_PER_CALL = 1e8
+_NANOSECONDS_PER_CALL = 1e8
 
 
 class _Run(NamedTuple):
@@ -122,7 +122,7 @@ def find_direction_by_passes(
     states, order = before_first_pass(goal, w.size), np.arange(w.size)
     run = _Run(states, columns.points, it.penalties[chosen], *point, order, np.zeros(w.size))
     pass_time = w.size * (10 + columns.entries_per_row * (1.0 if columns.is_sparse else 0.2)) + near.size
-    last_pass, passes_per_call = int(max(nanoseconds / pass_time, 20)), int(_ENTRIES_PER_CALL / pass_time) + 1
+    last_pass, passes_per_call = int(max(nanoseconds / pass_time, 20)), int(_NANOSECONDS_PER_CALL / pass_time) + 1
     is_reached = False
     while not is_reached and states["passes"][0] < last_pass and not control.is_out_of_time():
         is_reached = _advance(run, min(last_pass, int(states["passes"][0]) + passes_per_call))

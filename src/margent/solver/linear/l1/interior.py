@@ -63,6 +63,7 @@ class _Interior:
         """w, less the entries that are vanishing faster than their slack."""
         (_, u, v), (_, zu, zv), w = self._parts(self._x), self._parts(self._slack), self._w.copy()
         w[: self._split] *= (u + v) / (u + v).mean() > np.minimum(zu, zv) / self._penalties
+        w[-1] *= self._problem.intercept_penalty < np.inf
         return w
 
     def _parts(self, joined: Floats) -> list[Floats]:

@@ -10,6 +10,7 @@ from margent.solver.linear.square import LARGEST_SQUARE
 from margent.solver.problem import OUT_OF_STEPS
 
 _FIRST_STEPS, _MORE_STEPS = 12, 60
+_MOST_OPERATIONS = 1e11  # for the products between the rows, during which no clock is read
 
 
 def _drags_on(problem: LinearProblem, progress: Progress, control: Control) -> bool:
@@ -19,11 +20,13 @@ def _drags_on(problem: LinearProblem, progress: Progress, control: Control) -> b
         descend(problem, progress, replace(control, most_steps=min(control.most_steps, progress.steps + steps)))
         if progress.status != OUT_OF_STEPS or progress.violation > 1:
             break
-    return progress.status == OUT_OF_STEPS
+    return progress.status == OUT_OF_STEPS and progress.steps < control.most_steps
 
 
 def solve_l1(problem: LinearProblem, progress: Progress, control: Control) -> None:
-    if min(problem.unknowns, problem.rows.size) <= LARGEST_SQUARE:
+    rows, design = problem.rows.size, problem.design
+    are_rows_few = rows <= LARGEST_SQUARE and rows**2 * design.entries_per_row <= _MOST_OPERATIONS
+    if are_rows_few or problem.unknowns <= LARGEST_SQUARE:
         if not _drags_on(problem, progress, control):
             return
         start_from_interior(problem, progress, control)

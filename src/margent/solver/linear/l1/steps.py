@@ -73,8 +73,8 @@ def _judge(it: Iterate, run: _Run) -> bool:
         objective += it.costs[row] * it.duals[row] ** 2 / 4
         run.curvatures[row] = 2 * it.costs[row] * (it.duals[row] != 0)
         stiffness += run.curvatures[row]
-    if it.penalties[-1] == 0 < stiffness:  # at a small C, even a weak pull moves a free intercept far
-        violation = max(violation, abs(pull[-1]) / stiffness)
+    if stiffness:  # at a small C, even a weak pull moves the intercept far
+        violation = max(violation, run.excess[-1] / stiffness)
     state.fruitless_steps = 0 if objective < state.least_objective * (1 - 1e-14) else state.fruitless_steps + 1
     state.violation, state.least_objective = violation, min(state.least_objective, objective)
     if not objective + violation < np.inf:
