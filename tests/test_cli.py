@@ -132,6 +132,8 @@ SPELLINGS = {
     "spaces": CLEAN.replace(",", " , ").encode(),
     "quotes after spaces": "".join(", ".join(f'"{cell}"' for cell in row) + "\n" for row in ROWS).encode(),
     "comments": (CLEAN + "#end\n# checked, and correct\n").encode(),
+    "spaces as separators": as_csv([[cell or "NA" for cell in row] for row in ROWS], " ").encode(),
+    "commented header": ("# " + CLEAN).encode(),
     "NA": CLEAN.replace(",,", ",NA,").encode(),
     "question marks": CLEAN.replace(",,", ",?,").encode(),
     "letter case": CLEAN.replace("Earth", "EARTH", 3).encode(),
@@ -257,13 +259,41 @@ def test_libsvm_text_may_count_from_zero(bare, zero_based):
     assert "taken to count from 1" in run("predict", "model", "data").err
 
 
+def column(cells):
+    Path("data.csv").write_text("x;y\n" + "".join(f"{cell};a\n" for cell in cells), "utf-8")
+    return Table("data.csv").read().numbers("x").tolist()
+
+
 @pytest.mark.parametrize(
     ("cells", "numbers"),
-    [("950 1.200 12.534", [950, 1200, 12534]), ("9.500 1.200", [9.5, 1.2]), ("9 1.234", [9, 1.234])],
+    [
+        (["950", "1.200", "0,5"], [950, 1200, 0.5]),
+        (["950", "1.200", "0.5"], [950, 1.2, 0.5]),
+        (["1.200"] * 20, [1.2] * 20),
+        (["$5,740.00", "-$3.10", "$-2"], [5740, -3.1, -2]),
+        (["1.200,50 €", "57 %"], [1200.5, 57]),
+    ],
 )
-def test_points_mark_thousands_only_where_decimals_would_be_written_otherwise(folder, cells, numbers):
-    Path("data.csv").write_text("x;y\n" + "".join(f"{cell};a\n" for cell in cells.split()))
-    assert Table("data.csv").read().numbers("x").tolist() == numbers
+def test_numbers_as_people_type_them(folder, cells, numbers):
+    assert column(cells) == numbers
+
+
+@pytest.mark.parametrize("cells", [["950"] + ["1.200"] * 30, ["2.500", "2.875"]])
+def test_a_point_between_semicolons_may_mark_thousands(folder, cells):
+    with pytest.raises(ValueError, match="its point could mark decimals or thousands"):
+        column(cells)
+
+
+@pytest.mark.parametrize("first", ["N/A,0.5,yes", "null,1,no", "3,2.5,yes", "3 2.5 yes"])
+def test_a_first_row_with_gaps_or_a_label_is_kept(folder, first):
+    Path("data.csv").write_text(first + "\n" + "1,4,yes\n2,3,no\n".replace(",", "," if "," in first else " "))
+    assert Table("data.csv").read().lines.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("row", ['"r{}"\t{}\ta\n', "{1}\ta\t\n"], ids=["row names", "last delimiter"])
+def test_rows_with_one_more_cell_than_the_header(folder, row):
+    Path("data.csv").write_text("x\ty\n" + row.format(1, 5) + row.format(2, 7))
+    assert Table("data.csv", ["y"]).read().numbers("x").tolist() == [5, 7]
 
 
 def test_times_are_not_libsvm_pairs(folder):
@@ -301,3 +331,10 @@ def test_help_imports_nothing_heavy():
     script = "import sys, margent.cli.app, margent.cli.libsvm_tools; assert 'numpy' not in sys.modules;"
     script += "import margent.workflows.libsvm.training; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_copies_of_a_row_do_not_flatter_the_score(folder):
+    rng = np.random.default_rng(0)
+    rows = [[*rng.normal(size=4), rng.choice(["a", "b"])] for _ in range(200)] * 3
+    Path("data.csv").write_text(as_csv([["id", *"pqrs", "y"], *([k, *row] for k, row in enumerate(rows))]))
+    assert run("fit", "data.csv", "--target", "y", "-C", 100, "--gamma", 5, "--json").json["scores"]["accuracy"] < 0.7

@@ -1,13 +1,16 @@
 """What must not change a model."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import KERNELS, blobs, dense, sparse_blobs, svc_measures
+from sklearn.metrics.pairwise import rbf_kernel
 
-from margent import SVC
+from margent import SVC, risk_bounds
 
 
 def assert_same_model(first, second):
@@ -83,3 +86,20 @@ def test_equal_rows_get_coefficients_within_their_own_bounds(C):
     X, y, weights = rng.integers(4, size=(900, 2)), rng.integers(3, size=900), 10 ** rng.uniform(-3, 3, 900)
     model = SVC(C=C).fit(X, y, weights)
     assert svc_measures(model, X, y, weights)[:, 0].max() < 1e-6
+
+
+@pytest.mark.parametrize("C", [100, np.inf])
+def test_repeated_rows_have_the_risk_bounds_of_weights(C):
+    X, y = blobs(60, features=5)
+    repeated, weighted = (X.repeat(2, axis=0), y.repeat(2)), (X, y, np.full(60, 2))
+    first, second = (risk_bounds(SVC(C=C, gamma=0.2).fit(*own), *own) for own in (repeated, weighted))
+    assert first.summary() == pytest.approx(second.summary())
+
+
+def test_repeated_rows_calibrate_alike_with_a_kernel_function():
+    X, y = (own.repeat(3, axis=0) for own in blobs(100, features=5, spread=0))
+    named, given = (
+        SVC(C=100, gamma=0.2, kernel=kernel, probability=True).fit(X, y).predict_proba(X + 0.5)
+        for kernel in ("rbf", partial(rbf_kernel, gamma=0.2))
+    )
+    assert_allclose(given, named, atol=0.02)

@@ -223,3 +223,25 @@ def test_areas_are_those_on_the_ground(folder, crs, side, north, area):
     write_raster("scene.tif", np.ones((4, 4), "uint8"), rasterio.Affine(side, 0, 2e4 * side, 0, -side, north), crs)
     with scenes.open_scene(["scene.tif"]) as scene:
         assert_allclose(scene.pixel_areas(), np.full(4, area), rtol=2e-3)
+
+
+@pytest.mark.parametrize("bands", [3, 5])
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_a_band_tagged_as_alpha_is_a_mask_only_if_it_looks_like_one(site, bands, is_mask):
+    values = np.resize(spectra() / 5, (bands, *TRUTH.shape)).clip(1, 254) if is_mask else np.ones((bands, *TRUTH.shape))
+    is_seen = np.broadcast_to(np.arange(270) >= 5 * is_mask, TRUTH.shape)
+    write_raster("scene.tif", np.concatenate([values, [255 * is_seen if is_mask else 90 * TRUTH]]).astype("uint8"))
+    with rasterio.open("scene.tif", "r+") as raster:
+        raster.colorinterp = (*raster.colorinterp[:-1], rasterio.enums.ColorInterp.alpha)
+    make_map(*QUICK, "--model", "model")
+    run("predict", "model", "scene.tif", "-o", "again.tif")
+    assert_array_equal([read(), read("again.tif")], [(TRUTH + 1) * is_seen] * 2)
+
+
+def test_a_later_scene_may_have_another_scale_and_offset(site):
+    make_map(*QUICK, "--model", "model")
+    write_raster("later.tif", 10 * (spectra() + 1000))
+    with rasterio.open("later.tif", "r+") as raster:
+        raster.scales, raster.offsets = [0.1] * 3, [-1000] * 3
+    run("predict", "model", "later.tif", "-o", "map.tif")
+    assert_array_equal(read(), TRUTH + 1)

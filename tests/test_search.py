@@ -169,3 +169,26 @@ def test_the_map_shows_every_cell():
     search = SVCCV([1, 10, 100], [0.1, 1]).fit(*blobs())
     image = plot.search_map(search, ax=matplotlib.figure.Figure().subplots()).images[0]
     assert_allclose(image.get_array().ravel(), search.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_copies_of_a_row_do_not_flatter_the_search(container):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(150, 5)).repeat(3, axis=0), rng.integers(2, size=150).repeat(3)
+    assert SVCCV().fit(container(X), y).best_score_ < 0.7
+
+
+def test_repeats_of_a_few_rows_are_all_there_is_to_learn():
+    X = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (25, 1))
+    assert SVCCV().fit(X, X[:, 0] != X[:, 1]).best_score_ == 1
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])
+def test_a_scorer_gets_a_rare_class_in_every_fold(scoring):
+    search = SVCCV([1], [0.1], scoring=scoring, probability=True).fit(blobs(120)[0], np.arange(120) < 3)
+    assert search.n_splits_ == 3 and np.isfinite(search.best_score_)
+
+
+def test_a_fold_of_weightless_rows_is_named():
+    with pytest.raises(ValueError, match="that have weight"):
+        SVCCV([1], [0.1], cv=3).fit(*blobs(120), np.arange(120) > 55)

@@ -60,7 +60,7 @@ def structure(
     """Walk the nested sets |w|^2 <= a by raising C, and bound the risk in each.
 
     `model` supplies the kernel and the other parameters; it need not be fitted, and is not changed. Without
-    `Cs`, the walk starts where the margin holds every row, and ends once the bound can only rise.
+    `Cs`, the walk starts where `w` moves no score by more than 1/2, and ends once the bound can only rise.
     """
     _CONFIDENCE.check(confidence, "confidence", "structure")
     if not isinstance(model, SVC | LinearSVC):

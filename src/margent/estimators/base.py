@@ -88,6 +88,8 @@ class Estimator(BaseEstimator):
         """The hyperplane of a linear model; for several machines, one for each."""
         normals, classes = self.coef_, getattr(self, "classes_", None)
         normals = np.atleast_2d(normals.toarray() if sp.issparse(normals) else normals)
+        if not normals.any(axis=1).all():
+            raise AttributeError("hyperplane_ is not available: w is zero, which defines no hyperplane.")
         sides = classes.tolist() if classes is not None and len(normals) == 1 else None
         planes = tuple(
             Hyperplane(w, b, sides)

@@ -4,39 +4,58 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from margent.kernels.duplicates import can_compare_rows, first_equal_rows
 from margent.kernels.gram import Indices
+from margent.kernels.sparse_rows import is_canonical
 
 Fold = tuple[Indices, Indices]  # the rows to train on, and those to score
-_DEFAULT_FOLDS = 5
+DEFAULT_FOLDS = 5
+_FEWEST_DISTINCT = 50  # rows; among fewer, new rows will be repeats too, and holding out all copies would mislead
 
 
 class TooFewRows(ValueError):
     pass
 
 
-def folds_of(
-    cv: Any, X: Any, y: NDArray, groups: Any, classes: Indices | None, is_used: NDArray[np.bool_], seed: Any
+def given_folds(
+    cv: Any, X: Any, y: NDArray, groups: Any, is_classified: bool, is_used: NDArray[np.bool_]
 ) -> list[Fold]:
-    """The user's folds, or by default shuffled ones that keep groups whole and every class in training."""
-    everything = np.arange(len(y))
-    if cv is not None:
-        is_count = isinstance(cv, int | np.integer)
-        cv = (GroupKFold if classes is None else StratifiedGroupKFold)(cv) if is_count and groups is not None else cv
-        folds = [
-            (everything[train], everything[test])
-            for train, test in check_cv(cv, y, classifier=classes is not None).split(X, y, groups)
-        ]
-        if not folds or not all(train.size and test.size for train, test in folds):
-            raise ValueError("cv must give at least one fold, each with rows to train on and rows to score.")
-        return folds
-    if groups is not None and len(groups) != len(y):
-        raise ValueError(f"groups has {len(groups)} entries, but X has {len(y)} rows.")
-    rows = everything[is_used]
+    everything, is_count = np.arange(len(y)), isinstance(cv, int | np.integer)
+    cv = (StratifiedGroupKFold if is_classified else GroupKFold)(cv) if is_count and groups is not None else cv
+    splits = check_cv(cv, y, classifier=is_classified).split(X, y, groups)
+    folds = [(everything[train], everything[test]) for train, test in splits]
+    if not folds or not all(is_used[train].any() and is_used[test].any() for train, test in folds):
+        raise ValueError("cv must give at least one fold, each with rows that have weight to train on and to score.")
+    return folds
+
+
+def default_folds(
+    X: Any, groups: Any, classes: Indices | None, is_used: NDArray[np.bool_], seed: Any, most: int = DEFAULT_FOLDS
+) -> list[Fold]:
+    """Shuffled folds that keep groups whole, or else the copies of a row together, and every class in training."""
+    if groups is not None and len(groups) != is_used.size:
+        raise ValueError(f"groups has {len(groups)} entries, but X has {is_used.size} rows.")
+    if groups is None and (can_compare_rows(X) or (sp.issparse(X) and X.format == "csr" and is_canonical(X))):
+        first = first_equal_rows(X, np.zeros(is_used.size), is_used, 1)
+        is_first = first == np.arange(first.size)
+        if _FEWEST_DISTINCT <= is_first.sum() < is_used.sum():
+            folds = _shuffled_folds(None, classes, is_first, seed, most)
+            folds = [(np.isin(first, train).nonzero()[0], np.isin(first, test).nonzero()[0]) for train, test in folds]
+            if classes is None or all(np.isin(classes[test], classes[train]).all() for train, test in folds):
+                return folds
+    return _shuffled_folds(groups, classes, is_used, seed, most)
+
+
+def _shuffled_folds(
+    groups: Any, classes: Indices | None, is_used: NDArray[np.bool_], seed: Any, most: int
+) -> list[Fold]:
+    rows = is_used.nonzero()[0]
     strata, groups = None if classes is None else classes[rows], None if groups is None else np.asarray(groups)[rows]
-    count = min(_DEFAULT_FOLDS, rows.size // 2 if strata is None else np.bincount(strata).max())
+    count = min(most, rows.size // 2 if strata is None else np.bincount(strata).max())
     count = count if groups is None else min(count, len(set(groups.tolist())))
     folds = []
     if count >= 2:

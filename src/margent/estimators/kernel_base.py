@@ -15,6 +15,7 @@ from margent.estimators.inputs import checked_matrix
 from margent.kernels.callable_gram import length
 from margent.kernels.cluster_gram import RemoteRows, is_dask_array, remote_rows
 from margent.kernels.device import device_if_present
+from margent.kernels.duplicates import can_compare_rows
 from margent.kernels.gram import Floats
 from margent.kernels.kernel import Kernel, KernelFunction
 from margent.machines.certificate import Certificate
@@ -97,9 +98,10 @@ class KernelEstimator(Estimator):
         return checked_matrix(self, X, reset, threads)
 
     def _samples(self, X: Any, targets: NDArray, weights: Floats, control: Control) -> Samples:
-        return Samples.of(
-            X, targets, weights, Kernel(self.kernel).has_coordinates and not isinstance(X, RemoteRows), control.threads
-        )
+        can_merge = Kernel(self.kernel).has_coordinates and not isinstance(X, RemoteRows)
+        # A row that calibration holds out must not have a twin in training.
+        must_merge = bool(vars(self).get("probability")) and can_compare_rows(X)
+        return Samples.of(X, targets, weights, can_merge or must_merge, control.threads)
 
     def _trainer(self, samples: Samples, sample_weights: Floats, formulation: Formulation, control: Control) -> Trainer:
         control.memory, control.shrinking = int(self.cache_size * 2**20), bool(self.shrinking)

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from margent.estimators.base import Estimator, warn
 from margent.estimators.classifiers import SVC
 from margent.estimators.docs import documented
-from margent.estimators.folds import folds_of
+from margent.estimators.folds import DEFAULT_FOLDS, Fold, default_folds, given_folds
 from margent.estimators.inputs import Labels, checked_column, checked_targets, checked_weights
 from margent.estimators.parameters import COMMON, NONE, POSITIVE, Allowed, check_parameters, one_of
 from margent.estimators.regressors import SVR
@@ -110,7 +110,7 @@ class SearchEstimator(Estimator, metaclass=ABCMeta):
         spread = 1.0 if labels else float(np.sqrt(np.cov(y, aweights=weights, ddof=0)))
         axes = self._axes(template, X, is_used.nonzero()[0], spread, criterion)
         if criterion == "cv":
-            folds = folds_of(self.cv, X, y, groups, labels.numbers if labels else None, is_used, self.random_state)
+            folds = self._folds(X, y, groups, labels.numbers if labels else None, is_used)
         else:
             folds = [(np.arange(len(y)),) * 2]
         scorer = check_scoring(template, self.scoring)
@@ -145,6 +145,15 @@ class SearchEstimator(Estimator, metaclass=ABCMeta):
         if not trials.is_converged:
             warn("Some of the search's fits stopped short of tol, at max_iter or at the limit of float64's precision.")
         return search
+
+    def _folds(self, X: Any, y: NDArray, groups: Any, classes: NDArray | None, is_used: NDArray) -> list[Fold]:
+        if self.cv is not None:
+            return given_folds(self.cv, X, y, groups, classes is not None, is_used)
+        most = DEFAULT_FOLDS
+        if classes is not None and self.scoring not in (None, "accuracy"):  # it may need every class in every fold
+            sizes = np.bincount(classes[is_used])
+            most = int(sizes.min(initial=most, where=sizes > 1))
+        return default_folds(X, groups, classes, is_used, self.random_state, most)
 
     def _axes(self, template: Any, X: Any, rows: NDArray, spread: float, criterion: str) -> list[Axis]:
         kernel, rules = Kernel(self.kernel), template._rules

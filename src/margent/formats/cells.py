@@ -13,15 +13,18 @@ from numpy.typing import NDArray
 
 from margent.kernels.gram import Floats, Indices
 
-_MISSING = ["", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>", "."]
-_UNKNOWN = ""
+MISSING = ["", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>", "."]
+_UNKNOWN, _POINTS_IN_DOUBT = "", "?"  # in place of a decimal mark
+_DOUBTFUL_MARKS = {_UNKNOWN: (",", "comma"), _POINTS_IN_DOUBT: (".", "point")}
+_CELLS_THAT_SHOW_A_FORMAT = 20
 _CELLS_THAT_TELL = 5000
 _CELLS_PER_GROUP, _COLUMNS_PER_GROUP = 2**17, 64
 
 
 def _number(decimal: str, thousands: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} '\x{{a0}}\x{{202f}}]\d{{3}})+"
-    return rf"^[+-]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?$"
+    unsigned = rf"(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    return rf"^(?:[+-]?(?:[$€£¥] ?)?|[$€£¥] ?-){unsigned}(?:[ \x{{a0}}\x{{202f}}]?[%$€£¥])?$"
 
 
 _FORMS = {".": _number(".", ","), ",": _number(",", ".")}
@@ -36,15 +39,16 @@ def decimal_mark(rows: list[list[str]], delimiter: str) -> str:
     marked = (cell.strip() for row in rows for cell in row if "." in cell or "," in cell)
     first = list(islice(marked, _CELLS_THAT_TELL))
     mark = _mark_among(first, delimiter) or _mark_among([*first, *marked], delimiter)
-    if mark == _UNKNOWN and delimiter == ";" and any(map(_marks_thousands, zip_longest(*rows, fillvalue=""))):
-        return ","
+    if mark == _UNKNOWN and delimiter == ";" and any(map(_may_mark_thousands, zip_longest(*rows, fillvalue=""))):
+        return _POINTS_IN_DOUBT
     return mark
 
 
-def _marks_thousands(column: Sequence[str]) -> bool:
-    """Whoever writes decimals gives each number three places or drops the last zeros, never `950` beside `1.200`."""
-    forms = r"-?[1-9]\d{0,2}\.\d\d0", r"-?[1-9]\d{0,2}"
-    return all(any(re.fullmatch(form, cell.strip()) for cell in column) for form in forms)
+def _may_mark_thousands(column: Sequence[str]) -> bool:
+    """Whether it has numbers such as `1.200`, unless it is a long column that gives three places to all."""
+    cells = [cell.strip() for cell in column]
+    dotted = sum(bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)) for cell in cells)
+    return dotted > 0 and (dotted < _CELLS_THAT_SHOW_A_FORMAT or any(map(str.isdecimal, cells)))
 
 
 def _mark_among(cells: list[str], delimiter: str) -> str:
@@ -59,7 +63,7 @@ def _mark_among(cells: list[str], delimiter: str) -> str:
 
 def _with_nulls(cells: pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
+    return pc.if_else(pc.is_in(texts, pa.array(MISSING, texts.type)), None, texts)
 
 
 def _cast_to_floats(cells: pa.Array) -> pa.Array:
@@ -125,7 +129,7 @@ class Rows:
         width = min(max(1, _CELLS_PER_GROUP // max(1, len(self))), _COLUMNS_PER_GROUP)
         for start in range(0, len(names), width):
             group = slice(start, start + width)
-            yield group, self._plain_numbers(names[group]) if width > 1 and self.decimal != "," else None
+            yield group, self._plain_numbers(names[group]) if width > 1 and self.decimal in (".", _UNKNOWN) else None
 
     def number_groups(self, names: Sequence[str]) -> Iterator[tuple[slice, Floats]]:
         """The same, for columns that must hold numbers."""
@@ -151,17 +155,18 @@ class Rows:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy(), nowhere
         texts = self.texts(name)
-        if self.decimal != ",":
+        if self.decimal in (".", _UNKNOWN):
             try:
                 return texts.cast(pa.float64()).to_numpy(zero_copy_only=False), nowhere
             except pa.ArrowInvalid:
                 pass
         texts = pc.replace_substring(texts, "\u2212", "-")
         point, comma = _matches(texts, "."), _matches(texts, ",")
-        if self.decimal == _UNKNOWN:
-            is_ambiguous = point & comma & np.asarray(pc.match_substring(texts, ",").fill_null(False))
+        if self.decimal in _DOUBTFUL_MARKS:
+            mark, word = _DOUBTFUL_MARKS[self.decimal]
+            is_ambiguous = point & comma & np.asarray(pc.match_substring(texts, mark).fill_null(False))
             if is_ambiguous.any() and 2 * (point | comma).sum() > len(texts) - texts.null_count:
-                problem = "is ambiguous: its comma could mark decimals or thousands."
+                problem = f"is ambiguous: its {word} could mark decimals or thousands. Add a place, or drop the mark."
                 raise self.fault(int(is_ambiguous.argmax()), name, problem)
         comma &= ~point | (self.decimal == ",")
         swapped = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")

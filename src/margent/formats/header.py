@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from margent.formats.cells import MISSING
 from margent.formats.words import folded
 
 _DELIMITERS = ",;\t|"
@@ -34,22 +35,32 @@ class Header(NamedTuple):
     line: int
     body: list[list[str]]
 
-    def or_data(self) -> "Header":
-        """A line of numbers is the first row, unless they were asked for, or are counts, years or wavelengths."""
+    def tidied(self) -> "Header":
+        """With a name for every cell of a row; and, if this line is data, with names made up."""
+        names = [self.names[0].removeprefix("# "), *self.names[1:]]  # as NumPy writes it
+        if self._is_data():
+            numbered = [f"column {place}" for place in range(1, len(names) + 1)]
+            return self._replace(names=numbered, line=self.line - 1, body=[self.names, *self.body])
+        if self.body and all(len(row) == len(names) + 1 for row in self.body):  # R's row names, or a last delimiter
+            names = ["", *names] if any(row[-1].strip() for row in self.body) else [*names, ""]
+        return self._replace(names=names)
+
+    def _is_data(self) -> bool:
+        """Numbers and labels that recur below, unless they were asked for, or are counts, years or wavelengths."""
         names = [name.strip() for name in self.names if name.strip()]
         firsts = (0, 1, *(int(name) for name in names[:1] if name.isdecimal() and len(name) == 4 and len(names) > 1))
         counts = any(names == [str(first + place) for place in range(len(names))] for first in firsts)
         is_axis = _is_monotonic(names) and not any(map(_is_monotonic, self.body[:1]))
-        if self.evidence.expected_names or counts or is_axis or not _numbers(names).size:
-            return self
-        numbered = [f"column {place}" for place in range(1, len(self.names) + 1)]
-        return self._replace(names=numbered, line=self.line - 1, body=[self.names, *self.body])
+        is_first_label, is_last_label = (any(row[end] == self.names[end] for row in self.body) for end in (0, -1))
+        inner = self.names[is_first_label : len(self.names) - is_last_label]
+        has_numbers = _numbers(self.names).size > 0 or _numbers(inner).size > 0
+        return has_numbers and not (self.evidence.expected_names or counts or is_axis)
 
 
 def _numbers(cells: list[str]) -> np.ndarray:
     """None at all, if any cell is text."""
     try:
-        return np.array([float(cell.replace(",", ".")) for cell in cells if cell.strip(" ?") not in ("", "NA")])
+        return np.array([float(cell.replace(",", ".")) for cell in cells if cell.strip() not in MISSING])
     except ValueError:
         return np.empty(0)
 
@@ -65,8 +76,11 @@ def find_header(head: list[str], expected: Sequence[str]) -> Header | None:
     text, wanted = "".join(head), set(map(folded, expected))
     first_absent = next((delimiter for delimiter in _DELIMITERS if delimiter not in text), None)  # for a lone column
     delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text or delimiter == first_absent]
+    if len(delimiters) == 1 and " " in "".join(text.strip().splitlines()[-1:]).strip():
+        delimiters.append(" ")
     candidates = (header for delimiter in delimiters for header in _candidates(head, delimiter, wanted))
-    return max(candidates, key=lambda header: header.evidence, default=None)
+    best = max(candidates, key=lambda header: header.evidence, default=None)
+    return None if best is None else best.tidied()
 
 
 def _candidates(head: list[str], delimiter: str, wanted: set[str]) -> Iterator[Header]:

@@ -23,6 +23,7 @@ TILE = 256
 MOST_BANDS, MOST_PIXELS = 5000, 10**11
 _VALUES_PER_WINDOW = 2**21
 _GDAL_CACHE = 2**28  # bytes; its default is a share of the machine's memory
+_ALPHA_SAMPLE = 32  # pixels each way
 _EARTH_CENTRED = "EPSG:4978"
 _NEGLIGIBLE_DISTORTION = 0.01  # of an area
 
@@ -34,10 +35,10 @@ def open_raster(path: PathLike, *args: Any, **options: Any) -> Any:
 
 
 @contextmanager
-def open_scene(paths: Sequence[PathLike]) -> Iterator["Scene"]:
+def open_scene(paths: Sequence[PathLike], bands: int | None = None) -> Iterator["Scene"]:
     try:
         with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE), ExitStack() as stack:
-            yield Scene([stack.enter_context(open_raster(path)) for path in paths])
+            yield Scene([stack.enter_context(open_raster(path)) for path in paths], bands)
     except RasterioError as error:
         raise ValueError(f"A raster cannot be used: {error.__cause__ or error}") from None
 
@@ -54,8 +55,21 @@ def same_grid(first: Any, second: Any) -> str | None:
     return next((name for name, differs in differences.items() if differs), None)
 
 
+def _alpha_bands(raster: Any) -> list[int]:
+    roles = zip(raster.indexes, raster.colorinterp, raster.dtypes, strict=True)
+    return [index for index, role, dtype in roles if role == ColorInterp.alpha and dtype == "uint8"]
+
+
+def _is_mostly_opaque(raster: Any, index: int) -> bool:
+    """GDAL tags the fourth of four 8-bit bands as alpha, even when it is the near infrared."""
+    sample = raster.read(index, out_shape=tuple(min(side, _ALPHA_SAMPLE) for side in raster.shape))
+    return bool(2 * np.count_nonzero(sample == 255) >= np.count_nonzero(sample))
+
+
 class Scene:
-    def __init__(self, rasters: list[Any]) -> None:
+    """The number of `bands` that it should have, if known, tells whether a band that is tagged as alpha is one."""
+
+    def __init__(self, rasters: list[Any], bands: int | None = None) -> None:
         if not rasters:
             raise ValueError("A scene needs at least one file.")
         self.grid, self._lock = rasters[0], threading.Lock()
@@ -67,12 +81,14 @@ class Scene:
             if not raster.count or any("complex" in dtype for dtype in raster.dtypes):
                 raise ValueError(f"{raster.name} has no bands of real numbers.")
         self.files = [name for raster in rasters for name in raster.files]
-        self._bands = [
-            (raster, index)
+        has_masks = bands != sum(raster.count for raster in rasters)
+        self._masks = {
+            raster: [
+                index for index in _alpha_bands(raster) if has_masks and (bands or _is_mostly_opaque(raster, index))
+            ]
             for raster in rasters
-            for index, role in zip(raster.indexes, raster.colorinterp, strict=True)
-            if role != ColorInterp.alpha or raster.dtypes[0] != "uint8"
-        ]
+        }
+        self._bands = [(own, index) for own in rasters for index in own.indexes if index not in self._masks[own]]
         self.band_names = [raster.descriptions[index - 1] or "" for raster, index in self._bands]
         if len(self._bands) > MOST_BANDS or self.grid.width * self.grid.height > MOST_PIXELS:
             raise ValueError(
@@ -92,19 +108,30 @@ class Scene:
     def read(
         self, bands: Indices, window: Window | None = None, shape: tuple[int, int] | None = None
     ) -> tuple[NDArray, NDArray[np.bool_]]:
-        """Values by band, row and column, and which of them are data."""
+        """Values by band, row and column, with their scale and offset applied, and which of them are data."""
         chosen, parts, masks = [self._bands[band] for band in bands], [], []
         with self._lock:
             for raster, run in groupby(chosen, key=lambda band: (band[0], band[0].dtypes[band[1] - 1])):
                 indexes, raster = [index for _, index in run], raster[0]
-                options = {"window": window, "out_shape": shape and (len(indexes), *shape)}
-                parts.append(raster.read(indexes, **options))
-                is_all_valid = all(raster.mask_flag_enums[index - 1] == [MaskFlags.all_valid] for index in indexes)
-                masks.append(
-                    np.ones(parts[-1].shape, bool) if is_all_valid else raster.read_masks(indexes, **options) > 0
-                )
+                own_values, own_mask = self._read_run(raster, indexes, window, shape)
+                parts.append(own_values)
+                masks.append(own_mask)
         values, is_data = np.concatenate(parts), np.concatenate(masks)
         return values, is_data & np.isfinite(values) if values.dtype.kind == "f" else is_data
+
+    def _read_run(
+        self, raster: Any, indexes: list[int], window: Window | None, shape: tuple[int, int] | None
+    ) -> tuple[NDArray, NDArray[np.bool_]]:
+        options = {"window": window, "out_shape": shape and (len(indexes), *shape)}
+        values, places = raster.read(indexes, **options), np.subtract(indexes, 1)
+        needless = [[MaskFlags.all_valid], *[[MaskFlags.per_dataset, MaskFlags.alpha]] * bool(_alpha_bands(raster))]
+        flags = raster.mask_flag_enums
+        is_all_valid = all(flags[place] in needless for place in places)
+        is_data = np.ones(values.shape, bool) if is_all_valid else raster.read_masks(indexes, **options) > 0
+        for index in self._masks[raster]:
+            is_data &= raster.read(index, window=window, out_shape=shape) > 0
+        scales, offsets = np.array([raster.scales, raster.offsets])[:, places, None, None]
+        return values * scales + offsets if (scales != 1).any() or offsets.any() else values, is_data
 
     def features(self, bands: Indices, spatial: int, window: Window) -> tuple[Floats, NDArray[np.bool_]]:
         """A row for each pixel of the window that has data in all the bands, and which pixels those are.

@@ -62,7 +62,6 @@ class Table:
         header = find_header(head, expected)
         if header is None:
             raise ValueError(f"{self.path} is empty, or is not a table.")
-        header = header.or_data()
         self.format, self._header, self._longest = "text", header, max(map(len, head))
         self.decimal = decimal_mark(header.body, header.delimiter)
         return header.names

@@ -23,10 +23,10 @@ _MOST_BLOCK_BYTES = 2**30
 _WIDEST_SPARSE = 4096
 
 
-def dense_layout(layout: Layout, X: Matrix, device: Device) -> Layout | None:
+def dense_layout(layout: Layout, X: Matrix, device: Device, outputs: int = 1) -> Layout | None:
     """None where the rows are better left to the host: wide and sparse, or too large for the device."""
     is_wide = layout.is_sparse and layout.features > _WIDEST_SPARSE
-    fits = 12 * X.shape[0] * (layout.features + 2) < device.free_bytes() / _POINTS_SHARE
+    fits = 12 * X.shape[0] * (layout.features + 2 + outputs) < device.free_bytes() / _POINTS_SHARE
     return replace(layout, is_sparse=False, known_columns=None) if fits and not is_wide else None
 
 

@@ -53,6 +53,11 @@ def _match(
             table[at] = i + 1
 
 
+def can_compare_rows(X: object) -> bool:
+    """Whether X is dense in the form that `first_equal_rows` takes."""
+    return isinstance(X, np.ndarray) and X.ndim == 2 and X.size > 0 and X.dtype == np.float64
+
+
 def first_equal_rows(X: Matrix, keys: NDArray, is_used: NDArray[np.bool_], threads: int) -> NDArray[np.intp]:
     """For each used row, the first used one with the same values and the same key. For the others, -1."""
     count = X.shape[0]

@@ -84,16 +84,14 @@ class Expansion:
             return None
         encoding, vectors, output_doubt = self._rough
         sums, points = self._sweep(encoding, vectors, X, threads)
+        if not np.isfinite(sums).all():  # one term that overflows says nothing of the sum's sign
+            sums[~np.isfinite(sums).all(axis=1)] = np.nan
         return RoughSums(sums, encoding.rounding(points.norms).of_row, output_doubt)
 
     def _sweep(self, encoding: Encoding, vectors: Points, X: Matrix, threads: int) -> tuple[Floats, Points]:
         points, weights = encoding.points(X, threads), self._weights
-        device = self._device
-        if (
-            device
-            and not self._layout.is_sparse
-            and X.shape[0] * self._cols.size * encoding.cost >= device.least_operations
-        ):
+        device = self._device if self._layout_on_device else None
+        if device and X.shape[0] * self._cols.size * encoding.cost >= device.least_operations:
             if encoding.dtype not in self._uploads:
                 dense = sp.csr_array(weights[::-1], shape=(self._cols.size, self._outputs)).toarray()
                 self._uploads[encoding.dtype] = uploaded(vectors, device), dense
@@ -106,17 +104,31 @@ class Expansion:
         return matrix.product(np.arange(X.shape[0]), self._cols, weights, self._outputs), points
 
     @cached_property
+    def densifies(self) -> bool:
+        """Whether new rows are made dense, however they come."""
+        return bool(self._cols.size and self._kernel.has_coordinates and not self._layout.is_sparse)
+
+    @cached_property
+    def _layout_on_host(self) -> Layout:
+        return Layout.choose(self._vectors, self._cols, self._kernel.is_radial)
+
+    @cached_property
+    def _layout_on_device(self) -> Layout | None:
+        return self._device and dense_layout(self._layout_on_host, self._vectors, self._device, self._outputs)
+
+    @property
     def _layout(self) -> Layout:
-        layout = Layout.choose(self._vectors, self._cols, self._kernel.is_radial)
-        return (self._device and dense_layout(layout, self._vectors, self._device)) or layout
+        return self._layout_on_device or self._layout_on_host
 
     @cached_property
     def _exact(self) -> tuple[Encoding, Points]:
-        return Encoding.of(self._kernel, self._layout, self._vectors, np.float64, 1, bool(self._device))
+        return Encoding.of(self._kernel, self._layout, self._vectors, np.float64, 1, bool(self._layout_on_device))
 
     @cached_property
     def _rough(self) -> tuple[Encoding, Points, Floats] | None:
-        encoding, points = Encoding.of(self._kernel, self._layout, self._vectors, np.float32, 1, bool(self._device))
+        encoding, points = Encoding.of(
+            self._kernel, self._layout, self._vectors, np.float32, 1, bool(self._layout_on_device)
+        )
         rounding, weights = encoding.rounding(points.norms), self._weights
         if not encoding.accepts(points.norms, self._cols):
             return None

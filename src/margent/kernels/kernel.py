@@ -75,6 +75,11 @@ class Kernel:
 
     def overflow(self) -> ValueError:
         name = self.function if isinstance(self.function, str) else "callable"
+        if name == "sigmoid":  # its values are bounded, but it is indefinite
+            return ValueError(
+                "With the sigmoid kernel the objective has no bound, or the rows' products overflow. "
+                "Use loss='hinge' or a lower C, or scale the features."
+            )
         remedy = "Scale the features" + (", or lower gamma or degree." if name == "poly" else ".")
         return ValueError(f"The {name} kernel overflows on this data: its values are not finite in float64. {remedy}")
 

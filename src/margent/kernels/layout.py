@@ -114,7 +114,14 @@ class Layout:
             or (sp.issparse(X) and X.nnz < _NEVER_DENSIFY_BELOW * X.shape[0] * features)
         )
         shifted = centre != 0
-        return cls(features, columns[shifted], centre[shifted], bool(is_sparse), float(per_row), known_columns)
+        return cls(
+            features,
+            columns[shifted],
+            centre[shifted],
+            bool(is_sparse),
+            float(per_row),
+            known_columns if is_sparse else None,
+        )
 
     @property
     def stored_features(self) -> int:

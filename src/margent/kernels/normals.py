@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from margent.kernels.gram import Floats
 from margent.kernels.layout import row_ranges
-from margent.kernels.sparse_rows import Entries
+from margent.kernels.sparse_rows import Entries, used_columns, with_columns
 from margent.runtime.compile import compiled, read_only
 from margent.runtime.threads import each
 from margent.simd.functions import fma
 from margent.simd.vector import lanes, load_first, splat, store_first
+
+_NARROW = 2**16  # columns
 
 
 @compiled
@@ -30,6 +32,9 @@ def _score_sparse(X: Entries, by_feature: NDArray, first_row: int, out: NDArray)
 
 def linear_scores(X: Any, normals: Any, threads: int) -> Floats:
     """X @ normals.T. Either may be sparse."""
+    if sp.issparse(X) and sp.issparse(normals) and X.shape[1] == normals.shape[1] > _NARROW + X.nnz + normals.nnz:
+        used = used_columns(normals := normals.tocsr())  # a product would take memory in proportion to the width
+        X, normals = with_columns(X, used), with_columns(normals, used)
     is_by_feature = isinstance(normals, np.ndarray) and normals.flags.f_contiguous and normals.dtype == np.float64
     if not (sp.issparse(X) and is_by_feature and normals.shape[1] == X.shape[1]):
         with np.errstate(over="ignore", invalid="ignore"):

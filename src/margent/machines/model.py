@@ -94,7 +94,7 @@ class Model:
         return _joined([self._labels(chunk, rule, threads) for chunk in self._chunks(X)])
 
     def _chunks(self, X: Any) -> Iterator[Any]:
-        is_densified = self.normals is None and not sp.issparse(self.vectors)
+        is_densified = self.normals is None and self._expansion.densifies
         features = X.shape[1] if self.kernel.has_coordinates and (is_densified or not sp.issparse(X)) else 0
         count, size = length(X), max(256, _VALUES_PER_CHUNK // (self.intercepts.size + features))
         if count <= size:

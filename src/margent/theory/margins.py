@@ -1,6 +1,6 @@
 """Where each training row stands relative to a machine's margin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,14 @@ class Machine:
     @property
     def ridge(self) -> Floats:
         return np.divide(0.5 * self.is_squared, self.costs, out=np.zeros(self.rows.size), where=self.costs > 0)
+
+    def merged(self, first: Indices) -> "Machine":
+        """With equal rows of one class as one row of their summed weight. `first` has the first that equals each."""
+        _, kept, place = np.unique(2 * first[self.rows] + (self.signs > 0), return_index=True, return_inverse=True)
+        if kept.size == place.size:
+            return self
+        sums: dict[str, Any] = {name: np.bincount(place, getattr(self, name)) for name in ("alpha", "weights", "costs")}
+        return replace(self, rows=self.rows[kept], signs=self.signs[kept], scores=self.scores[kept], **sums)
 
     def share(self, is_counted: NDArray[np.bool_]) -> float:
         return float(self.weights[is_counted].sum() / self.weights.sum())

@@ -126,6 +126,7 @@ class RiskBounds(Summarised):
 
     @classmethod
     def of(cls, machine: Machine, space: Space, confidence: float) -> "RiskBounds":
+        machine = machine.merged(space.first)
         square, is_support = space.squared_radius(machine), machine.alpha > 0
         has_free = (is_support & (machine.alpha < machine.bounds * (1 - 1e-9))).any()
         kinds = {

@@ -10,7 +10,7 @@ import numpy as np
 
 from margent.estimators.analysis import margins
 from margent.estimators.classifiers import SVC
-from margent.estimators.folds import folds_of
+from margent.estimators.folds import default_folds
 from margent.estimators.search import SVCCV, SVRCV
 from margent.formats.files import PathLike
 from margent.formats.table import Table
@@ -109,7 +109,7 @@ def _held_out(training: TrainingTable, table: Table) -> tuple[Stage, Scores]:
     """A fit of four fifths of the rows, and its scores on the others."""
     y, seed = training.y, training.settings.seed
     strata = y if training.task == "classification" else None
-    train, test = folds_of(None, None, y, training.groups, strata, np.ones(y.size, bool), seed)[0]
+    train, test = default_folds(training.all_features(), training.groups, strata, np.ones(y.size, bool), seed)[0]
     stage = training.fit(train, None)
     model, rows = stage.model, training.rows.take(test)
     return stage, Scores.of_model(model, rows, model.names_in(table), model.target or "", Counter())

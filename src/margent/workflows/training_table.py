@@ -95,8 +95,7 @@ class TrainingTable:
     def fit(self, chosen: Indices, tuned: dict[str, Any] | None) -> Stage:
         """Preprocess some rows and fit them, with `tuned` parameters or else with the best that a search finds."""
         rows, y = self.rows if chosen.size == len(self.rows) else self.rows.take(chosen), self.y[chosen]
-        columns, notes = self._learn_columns(rows)
-        X, mean, scale = columns.features(rows, {name: name for name in columns.names}, Counter()), 0.0, 1.0
+        (X, columns, notes), mean, scale = self._features(rows), 0.0, 1.0
         if self.task == "regression":
             mean, scale = float(y.mean()), float(y.std()) or 1.0
             y, notes = (y - mean) / scale, [*notes, "Scaled the target likewise."]
@@ -116,6 +115,14 @@ class TrainingTable:
         """Refuse a table that a fit of all the rows could not be scored on."""
         target = [self.roles.target] if self.roles.target and self.task != "novelty" else []
         test.find([*self._learn_columns(self.rows)[0].names, *target])
+
+    def all_features(self) -> Any:
+        """As a fit of all the rows would see them. They tell which rows are copies."""
+        return self._features(self.rows)[0]
+
+    def _features(self, rows: Rows) -> tuple[Any, Columns | SparseColumns, list[str]]:
+        columns, notes = self._learn_columns(rows)
+        return columns.features(rows, {name: name for name in columns.names}, Counter()), columns, notes
 
     def _learn_columns(self, rows: Rows) -> tuple[Columns | SparseColumns, list[str]]:
         if rows.matrix is not None:

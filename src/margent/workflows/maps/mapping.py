@@ -49,7 +49,7 @@ def predict_scene(
     inputs, fitted = [model] if is_path(model) else [], opened(model)
     if not isinstance(fitted, SceneModel):
         raise ValueError("This model was not made by `margent map`, so it cannot map a scene.")
-    with open_scene(as_paths(scene)) as opened_scene:
+    with open_scene(as_paths(scene), len(fitted.band_names)) as opened_scene:
         check_outputs([output, sidecar_of(output), confidence], [*inputs, *opened_scene.files])
         return write_map(fitted, opened_scene, output, confidence, verbose)
 

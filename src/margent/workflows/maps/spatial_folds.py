@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from margent.estimators.folds import Fold, TooFewRows, folds_of
+from margent.estimators.folds import Fold, TooFewRows, default_folds
 from margent.kernels.gram import Indices
 
 LEAST_BUFFER = 2  # pixels, between blocks
@@ -24,7 +24,7 @@ def _is_near(places: NDArray, others: NDArray, buffer: int) -> NDArray[np.bool_]
 def spatial_folds(places: NDArray, classes: Indices, groups: Indices, buffer: int, seed: int) -> list[Fold]:
     """Whole groups are held out, with no training pixel within `buffer` of a test pixel. Every class trains."""
     try:
-        candidates = folds_of(None, None, classes, groups, classes, np.ones(classes.size, bool), seed)
+        candidates = default_folds(None, groups, classes, np.ones(classes.size, bool), seed)
     except TooFewRows:
         return []
     folds = []
