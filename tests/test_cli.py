@@ -133,7 +133,6 @@ SPELLINGS = {
     "quotes after spaces": "".join(", ".join(f'"{cell}"' for cell in row) + "\n" for row in ROWS).encode(),
     "comments": (CLEAN + "#end\n# checked, and correct\n").encode(),
     "spaces as separators": as_csv([[cell or "NA" for cell in row] for row in ROWS], " ").encode(),
-    "commented header": ("# " + CLEAN).encode(),
     "NA": CLEAN.replace(",,", ",NA,").encode(),
     "question marks": CLEAN.replace(",,", ",?,").encode(),
     "letter case": CLEAN.replace("Earth", "EARTH", 3).encode(),
@@ -245,7 +244,19 @@ def predictions(path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("header", [[], range(8), range(2001, 2009), np.linspace(900, 400, 8), "abcdefgh"], ids=str)
+@pytest.mark.parametrize(
+    "header",
+    [
+        [],
+        range(8),
+        range(2001, 2009),
+        np.linspace(900, 400, 8),
+        "abcdefgh",
+        "01347625",
+        [f"2020_0{k}" for k in (3, 1, 2, 4, 5, 6, 7, 8)],
+    ],
+    ids=str,
+)
 def test_a_first_line_of_numbers_is_a_header_only_if_it_looks_like_one(bare, header, encoding):
     Path("data.csv").write_text(as_csv([*filter(None, [list(header)]), *bare[0]]), encoding)
     assert predictions("data.csv") == bare[2]
@@ -287,13 +298,29 @@ def test_a_point_between_semicolons_may_mark_thousands(folder, cells):
 @pytest.mark.parametrize("first", ["N/A,0.5,yes", "null,1,no", "3,2.5,yes", "3 2.5 yes"])
 def test_a_first_row_with_gaps_or_a_label_is_kept(folder, first):
     Path("data.csv").write_text(first + "\n" + "1,4,yes\n2,3,no\n".replace(",", "," if "," in first else " "))
-    assert Table("data.csv").read().lines.tolist() == [1, 2, 3]
+    with pytest.warns(UserWarning, match="no header"):
+        assert Table("data.csv").read().lines.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("row", ['"r{}"\t{}\ta\n', "{1}\ta\t\n"], ids=["row names", "last delimiter"])
 def test_rows_with_one_more_cell_than_the_header(folder, row):
     Path("data.csv").write_text("x\ty\n" + row.format(1, 5) + row.format(2, 7))
     assert Table("data.csv", ["y"]).read().numbers("x").tolist() == [5, 7]
+
+
+def test_a_lone_column_is_not_split_at_its_spaces(folder):
+    Path("data.csv").write_text("price\n1 200\n3 400\n")
+    assert Table("data.csv").read().numbers("price").tolist() == [1200, 3400]
+
+
+def test_a_few_symbols_in_utf_8(folder):
+    Path("data.csv").write_text("a,b\n$5,1\n€5,2\n£5,1\n", "utf-8")
+    assert Table("data.csv").read().texts("a").to_pylist() == ["$5", "€5", "£5"]
+
+
+def test_a_header_as_numpy_writes_it(folder):
+    np.savetxt("data.csv", np.eye(2), delimiter=",", header="a,b")
+    assert Table("data.csv").find(["a", "# a"]) == {"a": "# a", "# a": "# a"}
 
 
 def test_times_are_not_libsvm_pairs(folder):

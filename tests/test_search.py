@@ -178,9 +178,15 @@ def test_copies_of_a_row_do_not_flatter_the_search(container):
     assert SVCCV().fit(container(X), y).best_score_ < 0.7
 
 
-def test_repeats_of_a_few_rows_are_all_there_is_to_learn():
-    X = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (25, 1))
-    assert SVCCV().fit(X, X[:, 0] != X[:, 1]).best_score_ == 1
+@pytest.mark.parametrize("levels", [(2, 2), (4, 4, 4), (60,)])
+def test_repeats_of_coarse_rows_are_all_there_is_to_learn(levels):
+    X = np.random.default_rng(0).integers(levels, size=(900, len(levels)))
+    assert SVCCV([100], [2]).fit(X, X.sum(axis=1) % 2).best_score_ == 1
+
+
+def test_a_rare_class_among_copies_is_in_every_fold():
+    X, y = blobs(60)[0].repeat(5, axis=0), np.isin(np.arange(300), [4, 53, 101, 202, 299])
+    assert np.isfinite(SVCCV([1], [1], scoring="roc_auc").fit(X, y).best_score_)
 
 
 @pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])

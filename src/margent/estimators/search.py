@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from margent.estimators.base import Estimator, warn
 from margent.estimators.classifiers import SVC
 from margent.estimators.docs import documented
-from margent.estimators.folds import DEFAULT_FOLDS, Fold, default_folds, given_folds
+from margent.estimators.folds import Fold, default_folds, given_folds
 from margent.estimators.inputs import Labels, checked_column, checked_targets, checked_weights
 from margent.estimators.parameters import COMMON, NONE, POSITIVE, Allowed, check_parameters, one_of
 from margent.estimators.regressors import SVR
@@ -149,11 +149,7 @@ class SearchEstimator(Estimator, metaclass=ABCMeta):
     def _folds(self, X: Any, y: NDArray, groups: Any, classes: NDArray | None, is_used: NDArray) -> list[Fold]:
         if self.cv is not None:
             return given_folds(self.cv, X, y, groups, classes is not None, is_used)
-        most = DEFAULT_FOLDS
-        if classes is not None and self.scoring not in (None, "accuracy"):  # it may need every class in every fold
-            sizes = np.bincount(classes[is_used])
-            most = int(sizes.min(initial=most, where=sizes > 1))
-        return default_folds(X, groups, classes, is_used, self.random_state, most)
+        return default_folds(X, groups, classes, is_used, self.random_state, self.scoring not in (None, "accuracy"))
 
     def _axes(self, template: Any, X: Any, rows: NDArray, spread: float, criterion: str) -> list[Axis]:
         kernel, rules = Kernel(self.kernel), template._rules

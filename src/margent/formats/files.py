@@ -41,9 +41,9 @@ def encoding_of(path: PathLike) -> str:
     with open_bytes(path) as file:
         blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
         telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    guess = from_bytes(
-        telling + b"\0" * (len(telling) % 2 and b"\0" in telling), cp_isolation=_ENCODINGS, threshold=1.0
-    ).best()
+    padded = telling + b"\0" * (len(telling) % 2 and b"\0" in telling)
+    guesses = from_bytes(padded, cp_isolation=_ENCODINGS, threshold=1.0)
+    guess = next((own for own in guesses if own.encoding == "utf_8" and b"\0" not in telling), guesses.best())
     if guess is None:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
     return "utf-8-sig" if guess.encoding in ("ascii", "utf_8") else guess.encoding

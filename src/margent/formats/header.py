@@ -14,7 +14,7 @@ from margent.formats.words import folded
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _ROWS_COMPARED = 20
-_FEWEST_WAVELENGTHS = 8
+_FEWEST_WAVELENGTHS, _FEWEST_COMPARED = 8, 5
 
 
 class _Evidence(NamedTuple):
@@ -34,33 +34,47 @@ class Header(NamedTuple):
     names: list[str]
     line: int
     body: list[list[str]]
+    is_made_up: bool = False
 
     def tidied(self) -> "Header":
         """With a name for every cell of a row; and, if this line is data, with names made up."""
-        names = [self.names[0].removeprefix("# "), *self.names[1:]]  # as NumPy writes it
+        names = self.names
         if self._is_data():
             numbered = [f"column {place}" for place in range(1, len(names) + 1)]
-            return self._replace(names=numbered, line=self.line - 1, body=[self.names, *self.body])
+            return self._replace(names=numbered, line=self.line - 1, body=[self.names, *self.body], is_made_up=True)
         if self.body and all(len(row) == len(names) + 1 for row in self.body):  # R's row names, or a last delimiter
             names = ["", *names] if any(row[-1].strip() for row in self.body) else [*names, ""]
         return self._replace(names=names)
 
     def _is_data(self) -> bool:
-        """Numbers and labels that recur below, unless they were asked for, or are counts, years or wavelengths."""
+        """Numbers and labels like those below, unless they were asked for, count the columns, or are wavelengths."""
         names = [name.strip() for name in self.names if name.strip()]
-        firsts = (0, 1, *(int(name) for name in names[:1] if name.isdecimal() and len(name) == 4 and len(names) > 1))
-        counts = any(names == [str(first + place) for place in range(len(names))] for first in firsts)
+        counts = any(names == [str(first + place) for place in range(len(names))] for first in (0, 1))
         is_axis = _is_monotonic(names) and not any(map(_is_monotonic, self.body[:1]))
         is_first_label, is_last_label = (any(row[end] == self.names[end] for row in self.body) for end in (0, -1))
         inner = self.names[is_first_label : len(self.names) - is_last_label]
         has_numbers = _numbers(self.names).size > 0 or _numbers(inner).size > 0
-        return has_numbers and not (self.evidence.expected_names or counts or is_axis)
+        if not has_numbers or self.evidence.expected_names or counts or is_axis:
+            return False
+        columns = zip(self.names, *self.body[:_ROWS_COMPARED], strict=False)
+        return 2 * sum(_stands_out(first, rest) for first, *rest in columns) <= len(names)
+
+
+def _stands_out(first: str, rest: list[str]) -> bool:
+    """Whether a number is whole above fractions, or far outside their range."""
+    own, others = _numbers([first]), _numbers(rest)
+    if not own.size or others.size < _FEWEST_COMPARED or not np.isfinite(others).all():
+        return False
+    is_whole_alone = first.strip().isdecimal() and (others % 1).all()
+    return bool(is_whole_alone or abs(own[0] - np.median(others)) > 10 * np.ptp(others))
 
 
 def _numbers(cells: list[str]) -> np.ndarray:
     """None at all, if any cell is text."""
     try:
-        return np.array([float(cell.replace(",", ".")) for cell in cells if cell.strip() not in MISSING])
+        return np.array(
+            [float(cell.replace(",", ".").replace("_", "?")) for cell in cells if cell.strip() not in MISSING]
+        )
     except ValueError:
         return np.empty(0)
 
@@ -76,7 +90,7 @@ def find_header(head: list[str], expected: Sequence[str]) -> Header | None:
     text, wanted = "".join(head), set(map(folded, expected))
     first_absent = next((delimiter for delimiter in _DELIMITERS if delimiter not in text), None)  # for a lone column
     delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text or delimiter == first_absent]
-    if len(delimiters) == 1 and " " in "".join(text.strip().splitlines()[-1:]).strip():
+    if len(delimiters) == 1 and all(" " in line for line in filter(None, map(str.strip, head))):
         delimiters.append(" ")
     candidates = (header for delimiter in delimiters for header in _candidates(head, delimiter, wanted))
     best = max(candidates, key=lambda header: header.evidence, default=None)

@@ -1,6 +1,7 @@
 """Read CSV, TSV, Parquet and LIBSVM text, a batch of rows at a time. Arrow does the parsing."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -62,6 +63,8 @@ class Table:
         header = find_header(head, expected)
         if header is None:
             raise ValueError(f"{self.path} is empty, or is not a table.")
+        if header.is_made_up:
+            warnings.warn(f"{self.path} has no header, so its columns are 'column 1', 'column 2', ...", stacklevel=2)
         self.format, self._header, self._longest = "text", header, max(map(len, head))
         self.decimal = decimal_mark(header.body, header.delimiter)
         return header.names

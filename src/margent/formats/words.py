@@ -6,8 +6,8 @@ from typing import Any
 
 
 def folded(name: str) -> str:
-    """A column's name without its case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A column's name without its case, stray spaces, and the `#` that NumPy puts before the first."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 
 def spelling(value: str) -> str:
