@@ -14,7 +14,7 @@ from margent.runtime.threads import each
 from margent.simd.functions import fma
 from margent.simd.vector import lanes, load_first, splat, store_first
 
-_NARROW = 2**16  # columns
+_NARROW = 2**20  # columns
 
 
 @compiled
