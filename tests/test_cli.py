@@ -365,3 +365,5 @@ def test_copies_of_a_row_do_not_flatter_the_score(folder):
     rows = [[*rng.normal(size=4), rng.choice(["a", "b"])] for _ in range(200)] * 3
     Path("data.csv").write_text(as_csv([["id", *"pqrs", "y"], *([k, *row] for k, row in enumerate(rows))]))
     assert run("fit", "data.csv", "--target", "y", "-C", 100, "--gamma", 5, "--json").json["scores"]["accuracy"] < 0.7
+    Path("data").write_text(as_libsvm([[*row[:4], 1] for row in rows], [row[4] == "a" for row in rows]))
+    assert run("fit", "data", "-C", 100, "--gamma", 100, "--json").json["scores"]["accuracy"] < 0.7

@@ -209,4 +209,5 @@ class SparseColumns:
         matrix = with_columns(rows.matrix, self.indices)
         unseen["features"] += rows.matrix.nnz - matrix.nnz
         matrix.data /= self.scales[matrix.indices]
+        matrix.eliminate_zeros()  # of constant features
         return matrix

@@ -109,7 +109,8 @@ def _held_out(training: TrainingTable, table: Table) -> tuple[Stage, Scores]:
     """A fit of four fifths of the rows, and its scores on the others."""
     y, seed = training.y, training.settings.seed
     strata = y if training.task == "classification" else None
-    train, test = default_folds(training.all_features(), training.groups, strata, np.ones(y.size, bool), seed)[0]
+    X = training.all_features() if training.groups is None else None
+    train, test = default_folds(X, training.groups, strata, np.ones(y.size, bool), seed)[0]
     stage = training.fit(train, None)
     model, rows = stage.model, training.rows.take(test)
     return stage, Scores.of_model(model, rows, model.names_in(table), model.target or "", Counter())
