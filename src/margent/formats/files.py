@@ -17,6 +17,7 @@ from xopen import xopen
 PathLike = str | os.PathLike[str]
 
 LONGEST_LINE = 2**24  # characters
+MOST_CLASSES = 1000  # among the labels of any file
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _BLOCK = 2**16
 

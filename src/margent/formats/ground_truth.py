@@ -21,9 +21,9 @@ from rasterio.vrt import WarpedVRT
 from scipy.sparse.csgraph import connected_components
 
 from margent.formats.cells import Rows
-from margent.formats.files import PathLike
+from margent.formats.files import MOST_CLASSES, PathLike
 from margent.formats.scene import Scene, open_raster, same_grid
-from margent.formats.table import MOST_CLASSES, Table
+from margent.formats.table import Table
 from margent.formats.words import listed, spelling
 from margent.kernels.gram import Indices
 

@@ -124,9 +124,11 @@ class Scene:
     ) -> tuple[NDArray, NDArray[np.bool_]]:
         options = {"window": window, "out_shape": shape and (len(indexes), *shape)}
         values, places = raster.read(indexes, **options), np.subtract(indexes, 1)
-        needless = [[MaskFlags.all_valid], *[[MaskFlags.per_dataset, MaskFlags.alpha]] * bool(_alpha_bands(raster))]
         flags = raster.mask_flag_enums
-        is_all_valid = all(flags[place] in needless for place in places)
+        is_all_valid = all(  # an 8-bit alpha band is applied below, or is data
+            flags[place] == [MaskFlags.all_valid] or (MaskFlags.alpha in flags[place] and _alpha_bands(raster))
+            for place in places
+        )
         is_data = np.ones(values.shape, bool) if is_all_valid else raster.read_masks(indexes, **options) > 0
         for index in self._masks[raster]:
             is_data &= raster.read(index, window=window, out_shape=shape) > 0

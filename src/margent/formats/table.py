@@ -23,7 +23,6 @@ from margent.formats.words import folded, listed
 
 LIBSVM_TARGET = "label"
 MOST_COLUMNS = 100_000
-MOST_CLASSES = 1000
 MOST_CELLS = 10**9  # of a file that is read whole
 _HEAD_LINES, _HEAD_CHARACTERS = 500, 2**21
 _CELLS_PER_BATCH = 2**20

@@ -36,12 +36,8 @@ class TableModel:
         estimator = copy(plain_estimator(estimator))
         names, width = vars(estimator).pop("feature_names_in_", None), estimator.n_features_in_
         if table.format == "libsvm":
-            return cls(
-                estimator,
-                SparseColumns(_first_index(table, width) + np.arange(width), np.ones(width)),
-                task_of(estimator),
-                None,
-            )
+            indices = _first_index(table, width) + np.arange(width)
+            return cls(estimator, SparseColumns(indices, np.ones(width)), task_of(estimator), None)
         if names is None:
             names = [name for name in table.names if name not in table.find(others).values()]
         if len(names) != width:

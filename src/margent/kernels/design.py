@@ -163,9 +163,9 @@ class Design:
         return sp.csr_array((points.values, points.indices, indptr), shape=(points.norms.size, self.features))
 
     def part(self, rows: Indices, columns: Indices) -> Matrix:
-        is_tall = rows.size > self.points.norms.size / 2
         if not self.is_sparse:
             return self.matrix[rows] if columns.size == self.features else self.matrix[rows].take(columns, axis=1)
+        is_tall = rows.size > self.points.norms.size / 2
         return self.matrix[:, columns][rows] if is_tall else self.matrix[rows][:, columns]
 
     def scores(self, rows: Indices, w: Floats, out: Floats | None = None) -> Floats:

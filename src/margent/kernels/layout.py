@@ -101,10 +101,9 @@ class Layout:
 
     @classmethod
     def choose(cls, X: Matrix, rows: NDArray[np.intp], centred: bool) -> "Layout":
-        features, sample, known_columns = X.shape[1], rows[:: -(-rows.size // _SAMPLE_ROWS)], None
+        features, sample = X.shape[1], rows[:: -(-rows.size // _SAMPLE_ROWS)]
         if sp.issparse(X):
             columns, common, entries = _common_columns(X, sample)
-            known_columns = used_columns(X) if features > 2**16 + 2 * X.nnz else None
         else:
             columns, common, entries = np.arange(features), X[sample], 0
         centre = _median(common) if centred else np.zeros(columns.size)
@@ -113,15 +112,9 @@ class Layout:
             per_row < _SPARSE_BELOW * features
             or (sp.issparse(X) and X.nnz < _NEVER_DENSIFY_BELOW * X.shape[0] * features)
         )
-        shifted = centre != 0
-        return cls(
-            features,
-            columns[shifted],
-            centre[shifted],
-            bool(is_sparse),
-            float(per_row),
-            known_columns if is_sparse else None,
-        )
+        is_mostly_empty = is_sparse and sp.issparse(X) and features > 2**16 + 2 * X.nnz
+        shifted, known_columns = centre != 0, used_columns(X) if is_mostly_empty else None
+        return cls(features, columns[shifted], centre[shifted], bool(is_sparse), float(per_row), known_columns)
 
     @property
     def stored_features(self) -> int:

@@ -109,7 +109,7 @@ def _held_out(training: TrainingTable, table: Table) -> tuple[Stage, Scores]:
     """A fit of four fifths of the rows, and its scores on the others."""
     y, seed = training.y, training.settings.seed
     strata = y if training.task == "classification" else None
-    X = training.all_features() if training.groups is None else None
+    X = training.whole.X if training.groups is None else None  # tells which rows are copies
     train, test = default_folds(X, training.groups, strata, np.ones(y.size, bool), seed)[0]
     stage = training.fit(train, None)
     model, rows = stage.model, training.rows.take(test)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from margent.formats.cells import Rows
-from margent.formats.table import MOST_CLASSES
+from margent.formats.files import MOST_CLASSES
 from margent.formats.words import listed, spelling
 from margent.kernels.gram import Indices
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,12 @@ class Roles(NamedTuple):
         found = table.find(self.names)
         ignore, categorical, numeric = (list(table.find(names).values()) for names in self[2:])
         return Roles(found.get(self.target or ""), found.get(self.group or ""), ignore, categorical, numeric)
+
+
+class Preprocessed(NamedTuple):
+    X: Any
+    columns: Columns | SparseColumns
+    notes: list[str]
 
 
 class Stage(NamedTuple):
@@ -94,8 +101,9 @@ class TrainingTable:
 
     def fit(self, chosen: Indices, tuned: dict[str, Any] | None) -> Stage:
         """Preprocess some rows and fit them, with `tuned` parameters or else with the best that a search finds."""
-        rows, y = self.rows if chosen.size == len(self.rows) else self.rows.take(chosen), self.y[chosen]
-        (X, columns, notes), mean, scale = self._features(rows), 0.0, 1.0
+        is_whole, y, mean, scale = chosen.size == len(self.rows), self.y[chosen], 0.0, 1.0
+        rows = self.rows if is_whole else self.rows.take(chosen)
+        X, columns, notes = self.whole if is_whole else self._preprocess(rows)
         if self.task == "regression":
             mean, scale = float(y.mean()), float(y.std()) or 1.0
             y, notes = (y - mean) / scale, [*notes, "Scaled the target likewise."]
@@ -114,15 +122,16 @@ class TrainingTable:
     def require_columns(self, test: Table) -> None:
         """Refuse a table that a fit of all the rows could not be scored on."""
         target = [self.roles.target] if self.roles.target and self.task != "novelty" else []
-        test.find([*self._learn_columns(self.rows)[0].names, *target])
+        test.find([*self.whole.columns.names, *target])
 
-    def all_features(self) -> Any:
-        """As a fit of all the rows would see them. They tell which rows are copies."""
-        return self._features(self.rows)[0]
+    @cached_property
+    def whole(self) -> Preprocessed:
+        """Of all the rows."""
+        return self._preprocess(self.rows)
 
-    def _features(self, rows: Rows) -> tuple[Any, Columns | SparseColumns, list[str]]:
+    def _preprocess(self, rows: Rows) -> Preprocessed:
         columns, notes = self._learn_columns(rows)
-        return columns.features(rows, {name: name for name in columns.names}, Counter()), columns, notes
+        return Preprocessed(columns.features(rows, {name: name for name in columns.names}, Counter()), columns, notes)
 
     def _learn_columns(self, rows: Rows) -> tuple[Columns | SparseColumns, list[str]]:
         if rows.matrix is not None:

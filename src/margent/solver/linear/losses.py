@@ -9,10 +9,16 @@ from margent.solver.linear.problem import HINGE, SIMPLEX, LinearProblem, Loss, P
 
 
 @internal
+def shrunk(value: float, amount: float) -> float:
+    """Moved toward zero by the amount, but not past it."""
+    return max(value - amount, 0.0) + min(value + amount, 0.0)
+
+
+@internal
 def respond_in_box(loss: Loss, side: float, residual: float, prior: float, band: float) -> float:
     """The dual variable that is best at this residual, less `band / 2` times its squared distance from the prior."""
     pull, limit = residual + band * prior, np.inf if loss.is_squared else 1.0
-    free = (max(pull - loss.epsilon, 0.0) + min(pull + loss.epsilon, 0.0)) * (1 / (band + 0.5 * loss.is_squared))
+    free = shrunk(pull, loss.epsilon) * (1 / (band + 0.5 * loss.is_squared))
     lo = 0.0 if (loss.kind == HINGE) & (side > 0) else -limit
     hi = 0.0 if (loss.kind == HINGE) & (side < 0) else limit
     return min(max(free, lo), hi)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from margent.formats.files import PathLike
+from margent.formats.files import MOST_CLASSES, PathLike
 from margent.formats.libsvm_data import WIDTH, blocks_of, joined
-from margent.formats.table import MOST_CLASSES
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.sparse_rows import with_columns
 

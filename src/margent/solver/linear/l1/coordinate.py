@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from margent.kernels.design import Design
 from margent.kernels.gram import Floats, Indices
 from margent.kernels.tiles import Points
-from margent.runtime.compile import compiled, inlined, internal
+from margent.runtime.compile import compiled, inlined
 from margent.simd.functions import fma, maximum
 from margent.simd.vector import lanes, load_first, splat, store_first, total
 from margent.solver.control import Control
 from margent.solver.linear.iterate import Iterate
+from margent.solver.linear.losses import shrunk
 from margent.solver.linear.passes import before_first_pass, end_pass, extrapolate, shuffle
 from margent.solver.linear.problem import LinearProblem
 
@@ -37,11 +38,6 @@ class _Run(NamedTuple):
     earlier_shortfalls: Floats
     order: Indices
     slack: Floats
-
-
-@internal
-def shrunk(value: float, penalty: float) -> float:
-    return max(value - penalty, 0.0) + min(value + penalty, 0.0)
 
 
 @inlined

@@ -9,7 +9,7 @@ from margent.kernels.gram import Floats, Indices
 from margent.runtime.compile import inlined, internal
 from margent.solver.cholesky import drop_line, solve_lower, solve_upper
 from margent.solver.linear.iterate import Iterate
-from margent.solver.linear.l1.coordinate import shrunk
+from margent.solver.linear.losses import shrunk
 from margent.solver.linear.square import solve_definite
 
 _SWEEPS, _ATTEMPTS = 20, 6
